@@ -1,0 +1,44 @@
+/*
+ * Counts live in a shared file mapping, so they can be read while a server runs and they survive
+ * SIGKILL. The first page names the fields; the second holds OCALL_KINDS counts and then those.
+ */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "emulator.h"
+
+static struct counters unreported;
+struct counters* counters = &unreported;
+
+void counters_open(const char* directory) {
+#define NAME(name) #name " "
+    static const char names[] = COUNTERS(NAME);
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/%d-XXXXXX", directory, getpid());
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0 && errno == ENOENT)
+        return; /* a daemon that outlived `exitcost emulate` still has to be able to fork */
+    char* file = MAP_FAILED;
+    if (fd >= 0 && posix_fallocate(fd, 0, 2 * PAGE) == 0)
+        file = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (file == MAP_FAILED)
+        die("cannot write its counts; free some space in the temporary folder");
+    close(fd);
+    memcpy(file, names, sizeof(names));
+    counters = (struct counters*)(file + PAGE);
+}
+
+/* Gramine never waits for its child processes, so their CPU time reaches no other account. */
+void counters_close(void) {
+    struct timespec used = {0, 0};
+    host_call(SYS_clock_gettime, CLOCK_PROCESS_CPUTIME_ID, (long)&used, 0, 0, 0);
+    counters->cpu_ns = used.tv_sec * 1000000000UL + used.tv_nsec;
+}
+
+void count(uint64_t* counter, uint64_t amount) {
+    __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}

@@ -1,0 +1,97 @@
+/*
+ * First touch and EPC paging of the heap. Pages outside the EPC are made inaccessible, and each
+ * fault pays the profile's price. The oldest resident pages leave first.
+ *
+ * Every resident granule can be a mapping of its own, and Linux allows 65,530 mappings. So the
+ * granule grows with the EPC, which bounds the mappings whatever the working set.
+ */
+#include "emulator.h"
+
+#define MAX_RESIDENT 24576
+#define TOUCH_GRANULE (16 * PAGE) /* Gramine zeroes what it allocates, so first touch is dense */
+
+enum state { UNTOUCHED, RESIDENT, EVICTED };
+
+static uint64_t start, end, granule;
+static uint8_t* states;
+static uint32_t queue[MAX_RESIDENT];
+static uint64_t capacity; /* in granules; 0 when the whole enclave fits */
+static uint64_t arrivals, last_arrival;
+static int busy;
+
+static uint64_t granule_size(uint64_t index) {
+    return MIN(granule, end - start - index * granule);
+}
+
+static bool protect(uint64_t index, int protection) {
+    uint64_t address = start + index * granule;
+    return host_call(SYS_mprotect, address, granule_size(index), protection, 0, 0) == 0;
+}
+
+void epc_start(uint64_t heap_start, uint64_t heap_end) {
+    bool paging = profile.epc_bytes && heap_end - heap_start > profile.epc_bytes;
+    if (heap_start == heap_end || !(paging || profile.first_touch))
+        return;
+    start = heap_start, end = heap_end, granule = TOUCH_GRANULE;
+    if (paging) {
+        for (granule = PAGE; profile.epc_bytes / granule > MAX_RESIDENT;)
+            granule *= 2;
+        capacity = profile.epc_bytes / granule;
+    }
+    states = host_map(0, (end - start) / granule + 1, PROT_READ | PROT_WRITE, 0);
+    if (!states || host_call(SYS_mprotect, start, end - start, PROT_NONE, 0, 0) < 0)
+        die("cannot set up its model of the EPC; choose a smaller sgx.enclave_size");
+}
+
+static void stop_modelling(void) {
+    counters->warn_mapping_limit = 1;
+    host_call(SYS_mprotect, start, end - start, *page_entry(start) & PAGE_RWX, 0, 0);
+    memset(states, RESIDENT, (end - start) / granule + 1);
+}
+
+static void admit(uint64_t index) {
+    bool done = true;
+    if (capacity) {
+        uint32_t* oldest = &queue[arrivals % capacity];
+        if (arrivals++ >= capacity) {
+            states[*oldest] = EVICTED;
+            done = protect(*oldest, PROT_NONE);
+        }
+        *oldest = index;
+    }
+    states[index] = RESIDENT;
+    if (!done || !protect(index, *page_entry(start) & PAGE_RWX))
+        stop_modelling();
+}
+
+static bool access_allowed(uint64_t address, const ucontext_t* context) {
+    uint64_t error = REG(context, ERR);
+    return *page_entry(address) & (error & 16 ? PROT_EXEC : error & 2 ? PROT_WRITE : PROT_READ);
+}
+
+/* True if the fault was ours, in which case the instruction can be tried again. */
+bool epc_fault(uint64_t address, const ucontext_t* context) {
+    if (address < start || address >= end || !access_allowed(address, context))
+        return false;
+    uint64_t began = trap_began(), index = (address - start) / granule;
+    lock(&busy);
+    enum state was = states[index];
+    /* A scan goes on to every page of the granule; a random access needs only the one. */
+    bool whole = was == UNTOUCHED || index == last_arrival + 1 || index + 1 == last_arrival;
+    if (was != RESIDENT) {
+        last_arrival = index;
+        admit(index);
+    }
+    unlock(&busy);
+    if (was == RESIDENT) /* another thread was faster */
+        return true;
+
+    uint64_t pages = whole ? granule_size(index) / PAGE : 1;
+    if (was == UNTOUCHED) /* take the host's page faults now, inside the price */
+        host_call(SYS_madvise, start + index * granule, pages * PAGE, MADVISE_POPULATE_WRITE, 0, 0);
+    aex_modelled(was == UNTOUCHED ? &counters->aex_first_touch : &counters->aex_paging, pages);
+    /* An enclave larger than the EPC was swapped out while it was built, so even then it pages. */
+    count(&counters->pages_swapped, capacity ? pages : 0);
+    wait_until(began + pages * (profile.first_touch + (capacity ? profile.page_swap : 0)));
+    return true;
+}
