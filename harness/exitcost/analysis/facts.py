@@ -1,0 +1,114 @@
+"""The figures from a trace that results keep, for the breakdown and the advice."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+from exitcost.manifests.files import python_sources
+from exitcost.manifests.settings import ENV, STDIO_BUFFER, Settings
+from exitcost.support.sizes import KIB, MIB, parse_size
+from exitcost.tracing.footprint import FileUse, Footprint
+from exitcost.workloads.staging import Stage
+
+CHUNK = 16 * KIB
+"""Gramine reads and hashes trusted files in pieces of this size."""
+_REFERENCE_NS_PER_BYTE = 2.1
+
+
+@dataclass(frozen=True)
+class Protection:
+    """Real paths by what Gramine does with them. `data` is the part of `trusted` that is no code."""
+
+    trusted: frozenset[str] = frozenset()
+    encrypted: frozenset[str] = frozenset()
+    data: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, trusted: Iterable[str], encrypted: Iterable[str], data: Iterable[str]) -> Self:
+        """From paths that may go through symlinks."""
+        return cls(*(frozenset(map(os.path.realpath, paths)) for paths in (trusted, encrypted, data)))
+
+
+@cache
+def host_slowness() -> float:
+    """Time for scalar code here, relative to the machine that the model was fitted on.
+
+    MD5 stands in for Gramine's SHA-256, since neither uses the CPU's hashing instructions.
+    """
+    block, best = bytes(MIB), float("inf")
+    for _ in range(7):
+        began = time.perf_counter_ns()
+        hashlib.md5(block, usedforsecurity=False).digest()
+        best = min(best, time.perf_counter_ns() - began)
+    return round(best / MIB / _REFERENCE_NS_PER_BYTE, 2)
+
+
+def _size(path: str, use: FileUse) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else use.read_bytes
+
+
+def file_uses(footprint: Footprint, settings: Settings) -> dict[str, FileUse]:
+    """The timed traffic to each file as it would be under Gramine, with these settings."""
+    uses = dict(footprint.timed.files)
+    uses.pop("/etc/ld.so.cache", None)
+    for source in () if footprint.load else python_sources(footprint):
+        size = _size(source, FileUse())
+        uses[os.path.realpath(source)] = FileUse(opens=1, processes=1, reads=1, read_bytes=size)
+    buffer = parse_size(settings.get(STDIO_BUFFER, 0))
+    for path, use in uses.items() if buffer else ():
+        fewer = {  # stdio moves whole pages, which tells it from other callers
+            count: size // buffer + 1
+            for count, size in (("reads", use.read_bytes), ("writes", use.written_bytes))
+            if 3 * KIB < size / max(1, getattr(use, count)) < buffer
+        }
+        uses[path] = use.model_copy(update=fewer)
+    return uses
+
+
+def trusted_chunks(path: str, use: FileUse) -> tuple[float, float]:
+    """The chunks of a trusted file that are read, and the bytes that are hashed.
+
+    Each process hashes the whole file twice on first sight, and then every chunk that it touches.
+    """
+    size = _size(path, use)
+    whole, moved = -(-size // CHUNK), use.read_bytes + use.mapped_bytes
+    calls = max(use.reads - use.opens, min(use.reads, use.opens)) + use.maps  # less reads at the end
+    aligned = use.reads and use.read_bytes / use.reads <= 4 * KIB
+    touched = calls + (use.mapped_bytes if aligned else moved) / CHUNK * (size > CHUNK)
+    return whole * use.processes + touched, 2 * size * use.processes + touched * min(size, CHUNK)
+
+
+def gather_facts(
+    stage: Stage, footprint: Footprint, protection: Protection, settings: Settings
+) -> dict[str, Any]:
+    """Counts are those of the timed part: for a server, its load phase."""
+    uses, events = file_uses(footprint, settings), footprint.timed.events
+    hashed = {path: trusted_chunks(path, uses[path])[1] for path in uses.keys() & protection.trusted}
+    moved = {path: use.read_bytes + use.written_bytes for path, use in uses.items()}
+    libraries = {os.path.basename(path).partition(".so")[0] for path in footprint.read}
+    return {
+        "server": stage.workload.server is not None,
+        "traced": footprint.traced,
+        "threads": footprint.threads,
+        "threads_started": events["thread"],
+        "forks": events["fork"],
+        "fork_bytes": events["fork_bytes"],
+        "memory": footprint.memory,
+        "reserved": footprint.reserved,
+        "syscalls": footprint.timed.calls.total(),
+        "raw_syscalls": events["raw_syscall"],
+        "raw_syscalls_from": sorted(footprint.raw_syscalls_from),
+        "io_calls": sum(use.reads + use.writes for use in uses.values()) + events["stream_read"] + events["stream_write"],
+        "io_bytes": sum(moved.values()) + events["stream_bytes"],
+        "hashed_bytes": round(sum(hashed.values())),
+        "hashed_data_bytes": round(sum(hashed[path] for path in hashed.keys() & protection.data)),
+        "encrypted_bytes": sum(moved[path] for path in moved.keys() & protection.encrypted),
+        "reads_cpu_count": bool(footprint.whole.events["cpu_count"] or footprint.whole.calls["sched_getaffinity"]),
+        "libraries": sorted(libraries & {"libgomp", "libcrypto", "libopenblas"}),
+        "crypto_mask": settings.get(f"{ENV}OPENSSL_ia32cap", stage.env.get("OPENSSL_ia32cap")),
+        "host_slowness": host_slowness(),
+    }

@@ -1,0 +1,56 @@
+"""Medians, ratios, and whether two sets of times differ."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+RESAMPLES = 4000
+SMALLEST_GAIN = 0.02
+"""Below this, a difference is within what the harness itself may add."""
+
+
+def _resampled_medians(values: Sequence[float], random: np.random.Generator) -> NDArray[np.float64]:
+    """The bootstrap of the median, at a cost that does not grow with the sample.
+
+    The k-th smallest of n uniform draws has a beta distribution, so the middle of a resample can
+    be drawn without the rest of it.
+    """
+    ordered, n = np.sort(np.asarray(values, dtype=np.float64)), len(values)
+    rank = (n + 1) // 2
+    low = random.beta(rank, n + 1 - rank, RESAMPLES)
+    high = low if n % 2 else low + (1 - low) * random.beta(1, n - rank, RESAMPLES)
+    middle = np.minimum((np.array([low, high]) * n).astype(int), n - 1)
+    return np.asarray(ordered[middle].mean(axis=0), dtype=np.float64)
+
+
+def ratio_interval(times: Sequence[float], baseline: Sequence[float]) -> tuple[float, float] | None:
+    """A 95% bootstrap interval for the ratio of medians. One run alone has none."""
+    if min(len(times), len(baseline)) < 2:
+        return None
+    random = np.random.default_rng(0)
+    ratios = _resampled_medians(times, random) / _resampled_medians(baseline, random)
+    low, high = np.quantile(ratios, [0.025, 0.975])
+    ratio = float(np.median(times) / np.median(baseline))
+    return min(float(low), ratio), max(float(high), ratio)
+
+
+def differ(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether the difference is beyond noise.
+
+    A bootstrap of a few runs is too sure of itself, so Welch's test on the logarithms must agree.
+    """
+    from scipy.special import stdtr  # slow to import, and most commands never get here
+
+    interval = ratio_interval(first, second)
+    if not interval or interval[0] <= 1 <= interval[1]:
+        return False
+    if abs(np.log(np.median(first) / np.median(second))) < np.log1p(SMALLEST_GAIN):
+        return False
+    logs = [np.log(first), np.log(second)]
+    errors = [float(np.var(sample, ddof=1)) / len(sample) for sample in logs]
+    if sum(errors) < 1e-20:
+        return True
+    freedom = sum(errors) ** 2 / sum(e**2 / (len(s) - 1) for e, s in zip(errors, logs, strict=True))
+    t = abs(logs[0].mean() - logs[1].mean()) / sum(errors) ** 0.5
+    return bool(2 * stdtr(freedom, -t) < 0.05)

@@ -1,0 +1,1 @@
+"""Building, configuring and reading the C emulator."""

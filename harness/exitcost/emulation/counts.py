@@ -1,0 +1,78 @@
+"""Reading the emulator's counters, which harness/emulator/counters.c writes."""
+
+import struct
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from exitcost.support.sizes import PAGE
+
+Counts = dict[str, Any]
+"""`eenter`, `eexit` and `aex`, with whatever detail their source gives."""
+
+AEX_CAUSES = ("timer", "first_touch", "syscall", "paging", "edmm", "signal", "fault")
+WARNINGS = {
+    "warn_cpu_features": "The manifest disables a CPU feature, which the emulator cannot hide: "
+    "the program still sees and uses it.",
+    "warn_mapping_limit": "The host ran out of memory mappings, so first touch and paging were "
+    "not counted to the end. Raise the sysctl vm.max_map_count.",
+    "warn_edmm_paging": "The enclave outgrew the EPC, and paging is not emulated with EDMM: "
+    "hardware would be slower.",
+    "trapping": "The emulator does not recognise this loader and trapped every transition, which "
+    "can cost more than the profile says.",
+}
+
+_OCALL_KINDS = 64
+_OCALLS = """exit mmap munmap cpuid open close read write pread pwrite fstat fionread fsetnonblock
+    fchmod fsync ftruncate mkdir getdents resume_thread sched_setaffinity sched_getaffinity
+    clone_thread create_process futex socket bind listen listen accept connect connect recv send
+    setsockopt shutdown gettime sched_yield poll rename delete debug debug debug eventfd"""
+_NAMES = _OCALLS.split()
+
+
+def _ocall_name(number: int, used_edmm: bool) -> str:
+    """Gramine 1.4 to 1.9 agree up to eventfd; ioctl and the EDMM calls follow, and have moved."""
+    if number < len(_NAMES):
+        return _NAMES[number]
+    return "edmm" if used_edmm and number > len(_NAMES) else "ioctl"
+
+
+def read_counters(folder: Path) -> Counter[str]:
+    """The raw counters at this moment, summed over processes. Subtract two for a window."""
+    total: Counter[str] = Counter()
+    for path in folder.glob("[0-9]*"):
+        data = path.read_bytes()
+        names = data[:PAGE].rstrip(b"\0").decode().split()
+        if not names or len(data) < 2 * PAGE:
+            continue
+        values = struct.unpack_from(f"<{_OCALL_KINDS + len(names)}Q", data, PAGE)
+        record = dict(zip(names, values[_OCALL_KINDS:], strict=True))
+        for number, value in enumerate(values[:_OCALL_KINDS]):
+            total[f"ocall_{_ocall_name(number, bool(record['edmm_added']))}"] += value
+        total["threads"] = max(total["threads"], record.pop("threads"))
+        total.update(record, processes=1)
+    return total
+
+
+def summarise_counters(raw: Mapping[str, int], since: Mapping[str, int] | None = None) -> Counts:
+    """Counts as results hold them, from the start or `since` an earlier reading."""
+    window = Counter(raw) - Counter(since or {})
+    ocalls = {name[6:]: n for name, n in window.most_common() if name.startswith("ocall_")}
+    causes = {cause: window[f"aex_{cause}"] for cause in AEX_CAUSES}
+    pages = ("pages_added", "pages_measured", "pages_swapped", "edmm_added", "edmm_changed")
+    return {
+        "eenter": window["eenter"],
+        "eexit": sum(ocalls.values()),
+        "aex": sum(causes.values()),
+        "aex_by_cause": causes,
+        "ocalls": ocalls,
+        **{name: window[name] for name in pages},
+        "processes": window["processes"],
+        "threads": raw.get("threads", 0),
+    }
+
+
+def counter_warnings(raw: Mapping[str, int]) -> list[str]:
+    """Where this run was unlike hardware."""
+    return [text for name, text in WARNINGS.items() if raw.get(name)]

@@ -1,0 +1,59 @@
+"""Building the emulator and putting it into a command's environment."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from exitcost.emulation.profile import Profile
+from exitcost.errors import ExitcostError
+from exitcost.host.machine import emulator_problem
+from exitcost.support.compiler import shared_library
+from exitcost.support.files import RESOURCES
+
+NO_SECURITY = "SGX is emulated: there is no hardware enclave and no security."
+FLAGS = (
+    "-fvisibility=hidden",
+    "-fno-stack-protector",  # the canary is read through FS, which may be the enclave's
+    "-fno-strict-aliasing",
+    "-mfsgsbase",
+    "-maes",
+    "-mxsave",
+    "-Wl,-z,now",  # the lazy resolver uses thread-local storage
+)
+
+
+def emulator_library() -> Path:
+    """The emulator, built on first use."""
+    if problem := emulator_problem():
+        raise ExitcostError(f"SGX cannot be emulated here: {problem}. Use `exitcost estimate`.")
+    return shared_library(RESOURCES / "harness" / "emulator", "libexitcost-sgx.so", FLAGS)
+
+
+def _encode(profile: Profile, always_trap: bool) -> str:
+    values = {f"{name}_ns": round(us * 1000) for name, us in profile.cost_us}
+    values |= {
+        "timer_hz": profile.timer_hz,
+        "epc_bytes": profile.epc_size,
+        "edmm": profile.edmm,
+        "fast_clock": profile.fast_clock,
+        "always_trap": always_trap,
+    }
+    return " ".join(f"{name}={int(value)}" for name, value in values.items())
+
+
+def emulated_environment(
+    env: Mapping[str, str], profile: Profile, folder: Path, *, always_trap: bool = False
+) -> dict[str, str]:
+    """`env` with the emulator added. `folder` is an empty one that receives the counts."""
+    library = emulator_library()
+    if re.search(r"[\s:]", str(library)):  # LD_PRELOAD has no quoting
+        os.symlink(library, folder / library.name)
+        library = folder / library.name
+    others = f":{env['LD_PRELOAD']}" if "LD_PRELOAD" in env else ""
+    return {
+        **env,
+        "LD_PRELOAD": f"{library}{others}",
+        "EXITCOST_EMULATOR_PROFILE": _encode(profile, always_trap),
+        "EXITCOST_EMULATOR_COUNTS": str(folder),
+    }

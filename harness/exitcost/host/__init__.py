@@ -1,0 +1,1 @@
+"""What this machine has: Gramine, hyperfine, SGX and the rest."""

@@ -1,0 +1,105 @@
+"""Finding a Gramine installation and learning what it can do."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from exitcost.errors import ExitcostError
+from exitcost.support.elf import first_bytes
+from exitcost.support.files import digest, sha256_of
+
+INSTALL_PAGE = "https://gramine.readthedocs.io/en/stable/installation.html"
+MISSING = f"Gramine is not installed; see {INSTALL_PAGE} or run `exitcost install-gramine`"
+OLDEST, NEWEST = (1, 4), (1, 9)
+
+
+@dataclass(frozen=True)
+class Gramine:
+    """One installation: the folder of its commands and the folder of its libraries."""
+
+    bin: Path
+    lib: Path
+    version: tuple[int, int]
+
+    def tool(self, name: str) -> str:
+        """The path of `gramine-NAME`."""
+        return str(self.bin / f"gramine-{name}")
+
+    def tool_environment(self) -> dict[str, str]:
+        """Lets its Python tools find their own package, and not that of another installation."""
+        packages = sorted(self.bin.parent.glob("lib*/python3*/*-packages/graminelibos"))
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
+        if packages and self.bin.parent != Path("/usr"):
+            env["PYTHONPATH"] = ":".join(filter(None, [str(packages[0].parent), env.get("PYTHONPATH")]))
+        return env
+
+    def supports(self, mode: str) -> bool:
+        """Whether it has the loader for `direct` or `sgx`."""
+        return Path(self.tool(mode)).exists()
+
+    @property
+    def runtime(self) -> Path:
+        """The folder of its patched glibc."""
+        return self.lib / "runtime" / "glibc"
+
+    @property
+    def version_text(self) -> str:
+        """The version as people write it."""
+        return "{}.{}".format(*self.version)
+
+    @cached_property
+    def is_debug_build(self) -> bool:
+        """Whether it was compiled for debugging, which only then includes the profiler."""
+        loader = self.lib / "sgx" / "loader"
+        return loader.exists() and b"compiled in debug mode" not in loader.read_bytes()
+
+    @property
+    def prints_stats(self) -> bool:
+        """Whether it accepts `sgx.enable_stats`."""
+        return self.version < (1, 8) or self.is_debug_build
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes whenever any of its binaries does."""
+        names = ("libsysdb.so", "direct/libpal.so", "sgx/libpal.so", "sgx/loader")
+        return digest([sha256_of(self.lib / name) for name in names if (self.lib / name).exists()])
+
+
+def _version(script: str, folder: Path) -> tuple[int, int]:
+    if match := re.search(r"Gramine (\d+)\.(\d+)", script):
+        return int(match[1]), int(match[2])
+    # The wrapper has no version before 1.6; the SIGSTRUCT viewer came with 1.5.
+    return (1, 5) if (folder / "gramine-sgx-sigstruct-view").exists() else (1, 4)
+
+
+@cache
+def gramine_from_wrapper(wrapper: Path) -> Gramine | None:
+    """The installation that a `gramine-sgx` or `gramine-direct` script belongs to."""
+    script = first_bytes(wrapper, 16384).decode(errors="replace")
+    match = re.search(r"^HOST_PAL_PATH=(.+)$", script, re.MULTILINE)
+    folder = wrapper.resolve().parent
+    return Gramine(folder, Path(match[1]).parent, _version(script, folder)) if match else None
+
+
+def find_gramine() -> Gramine | None:
+    """The installation on PATH."""
+    wrapper = shutil.which("gramine-sgx") or shutil.which("gramine-direct")
+    return gramine_from_wrapper(Path(wrapper)) if wrapper else None
+
+
+def debug_gramine(prefix: Path) -> Gramine:
+    """The installation under `prefix`, which must be able to print statistics."""
+    found = gramine_from_wrapper(prefix / "bin" / "gramine-sgx") or gramine_from_wrapper(
+        prefix / "gramine-sgx"
+    )
+    if not found:
+        raise ExitcostError(f"There is no bin/gramine-sgx in {prefix}. Name its install prefix.")
+    if not found.prints_stats:
+        raise ExitcostError(
+            f"The Gramine in {prefix} is a release build, which refuses sgx.enable_stats. "
+            "Name a debug or debugoptimized build."
+        )
+    return found

@@ -1,0 +1,75 @@
+"""Timing one run with hyperfine 1.15 to 2.0."""
+
+import json
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from exitcost.errors import ExitcostError
+from exitcost.support.process import capture
+
+_INSTALL = "Install hyperfine 1.15 or later: `apt install hyperfine`, or from conda-forge."
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One run as hyperfine saw it."""
+
+    wall_s: float
+    cpu_s: float
+    exit_code: int
+
+
+@dataclass(frozen=True)
+class Hyperfine:
+    """An installed hyperfine."""
+
+    path: str
+    version: str
+
+    def command(self, argv: Sequence[str], export: Path) -> list[str]:
+        """Times `argv` once with no shell; its output goes where hyperfine's own would."""
+        options = ["-N", "--runs", "1", "-i", "--style", "none", "--output", "inherit"]
+        return [self.path, *options, "--export-json", str(export), "--", shlex.join(argv)]
+
+
+@cache
+def _inspect(path: str) -> Hyperfine:
+    match = re.match(r"hyperfine ((\d+)\.(\d+)\S*)", capture([path, "--version"]).stdout.decode())
+    if not match or (int(match[2]), int(match[3])) < (1, 15):
+        raise ExitcostError(f"{path} is too old, or is not the benchmarking tool. {_INSTALL}")
+    return Hyperfine(path, match[1])
+
+
+def find_hyperfine() -> Hyperfine:
+    """The hyperfine on PATH."""
+    path = shutil.which("hyperfine")
+    if not path:
+        raise ExitcostError(f"hyperfine is not installed. {_INSTALL}")
+    return _inspect(str(Path(path).absolute()))
+
+
+def _seconds(quantity: dict[str, Any]) -> float:
+    return float(quantity["value"])
+
+
+def parse_export(text: str) -> Timing | None:
+    """The first run in hyperfine's JSON; None if it never got to run the command."""
+    try:
+        export = json.loads(text)
+        result = export["results"][0]
+    except (ValueError, LookupError):
+        return None
+    schema = export.get("schema_version", 1)
+    if schema == 1:
+        return Timing(result["times"][0], result["user"] + result["system"], result["exit_codes"][0])
+    if schema != 2:
+        raise ExitcostError(f"This hyperfine writes JSON schema {schema}. Use one up to 2.0.")
+    run = result["measurements"][0]
+    cpu = _seconds(run["time_user"]) + _seconds(run["time_system"])
+    return Timing(_seconds(run["time_wall_clock"]), cpu, run["exit_code"])

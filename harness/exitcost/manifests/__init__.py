@@ -1,0 +1,1 @@
+"""From a traced program, or the user's own manifest, to a signed enclave."""

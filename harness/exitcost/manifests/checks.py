@@ -1,0 +1,91 @@
+"""Refusing a manifest before launch, for what Gramine would refuse or silently get wrong."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from exitcost.errors import ExitcostError
+from exitcost.manifests.settings import EDMM, ENCLAVE_SIZE, MAX_THREADS, PREHEAT, RPC_THREADS
+from exitcost.support.files import is_within
+from exitcost.support.sizes import GIB, KIB, MIB, PAGE, format_size, parse_size, power_of_two
+
+SLOT_BYTES = 360 * KIB
+"""The stacks and control pages of one thread slot."""
+_ARGV_SOURCES = ("loader.argv", "loader.argv_src_file", "loader.insecure__use_cmdline_argv")
+
+
+class Refused(ExitcostError):
+    """A manifest that cannot work. In a sweep it becomes a row, and the sweep goes on."""
+
+
+def file_path(entry: str | Mapping[str, str]) -> str:
+    """The host path of an entry of sgx.trusted_files or sgx.allowed_files."""
+    return (entry if isinstance(entry, str) else entry.get("uri", "")).removeprefix("file:")
+
+
+def fewest_rpc_threads(version: tuple[int, int]) -> int:
+    """Each of Gramine's waiting helper threads holds an RPC thread for good."""
+    return 3 if version >= (1, 8) else 2
+
+
+def check_files(manifest: Mapping[str, Any]) -> None:
+    """An allowed entry wins over a trusted one, without a word from Gramine."""
+    allowed = [os.path.normpath(file_path(item)) for item in manifest.get("sgx.allowed_files", [])]
+    exact = set(allowed)
+    for entry in manifest.get("sgx.trusted_files", []):
+        path = folder = os.path.normpath(file_path(entry))
+        while folder not in exact and (parent := os.path.dirname(folder)) != folder:
+            folder = parent
+        inside = [a for a in allowed if is_within(a, path)] if file_path(entry).endswith("/") else []
+        if folder in exact or any(map(os.path.isfile, inside)):
+            raise Refused(
+                f"the allowed entry {folder if folder in exact else inside[0]} would silently cancel "
+                f"the check of trusted {path}; allow outputs by exact name, or in another folder"
+            )
+    if sum(bool(manifest.get(key)) for key in _ARGV_SOURCES) > 1:
+        raise Refused(f"{', '.join(_ARGV_SOURCES)} exclude each other; keep one")
+    if parse_size(manifest.get("sys.brk.max_size", 0)) % PAGE:
+        raise Refused("sys.brk.max_size is not a multiple of 4K; round it up")
+
+
+def enclave_size(manifest: Mapping[str, Any]) -> int:
+    """The size in bytes, with Gramine's defaults."""
+    return parse_size(manifest.get(ENCLAVE_SIZE, "1024G" if manifest.get(EDMM) else "256M"))
+
+
+def check_size(size: int) -> None:
+    """SGX takes powers of two, and Gramine has room for 1024G."""
+    if size != power_of_two(size) or size > 1024 * GIB:
+        nearest = format_size(min(max(power_of_two(size), 16 * MIB), 1024 * GIB))
+        raise Refused(
+            f"the enclave size {format_size(size)} is not a power of two up to 1024G; use {nearest}"
+        )
+
+
+def check_enclave(manifest: Mapping[str, Any], version: tuple[int, int], stats: bool) -> None:
+    """The checks of gramine-sgx. `stats` says whether this build accepts sgx.enable_stats."""
+    size, threads = enclave_size(manifest), manifest.get(MAX_THREADS, 4)
+    rpc, fewest = manifest.get(RPC_THREADS, 0), fewest_rpc_threads(version)
+    check_size(size)
+    if not 1 <= threads <= 4096:
+        raise Refused(f"{MAX_THREADS} is {threads}; choose from 1 to 4096")
+    if size < threads * SLOT_BYTES + 2 * MIB:
+        raise Refused(f"enclave too small for {threads} thread slots; raise {ENCLAVE_SIZE}")
+    if rpc > 256:
+        raise Refused(f"Gramine allows at most 256 RPC threads, not {rpc}; choose fewer")
+    if 0 < rpc < fewest:
+        raise Refused(
+            f"too few RPC threads: Gramine's own helpers hold {fewest - 1}, so with {rpc} it hangs; "
+            f"use 0, or at least {fewest + 1}"
+        )
+    if rpc and threads > 1024:
+        raise Refused(f"Exitless serves at most 1024 threads; lower {MAX_THREADS}")
+    if manifest.get(EDMM) and manifest.get(PREHEAT):
+        raise Refused(f"{PREHEAT} and {EDMM} exclude each other; turn one off")
+    if manifest.get("sgx.enable_stats") and not stats:
+        raise Refused("release builds of Gramine 1.8 and later refuse sgx.enable_stats; remove it")
+    for key in ("sgx.enable_stats", "sgx.profile.enable"):
+        if manifest.get(key, "none") not in (False, "none") and not manifest.get("sgx.debug"):
+            raise Refused(f"{key} needs a debug enclave; set sgx.debug = true")
+    if version < (1, 6) and any(key.startswith("sgx.cpu_features.") for key in manifest):
+        raise Refused("sgx.cpu_features came with Gramine 1.6; remove it, or upgrade")

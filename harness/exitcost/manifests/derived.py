@@ -1,0 +1,182 @@
+"""A manifest derived from what the program did natively."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from exitcost.host.gramine import NEWEST, Gramine
+from exitcost.manifests import settings as keys
+from exitcost.manifests.checks import SLOT_BYTES, file_path
+from exitcost.manifests.encrypted import PUBLIC_KEY, encrypted_folder
+from exitcost.manifests.files import FilePlan, plan_files
+from exitcost.manifests.render import Raw, render, toml_value
+from exitcost.manifests.settings import Settings
+from exitcost.manifests.source import IDLE_PROGRAM
+from exitcost.manifests.stdio import stdio_environment
+from exitcost.manifests.unsafe import production_warnings
+from exitcost.support.files import is_within
+from exitcost.support.sizes import GIB, MIB, format_size, power_of_two
+from exitcost.tracing.footprint import Footprint
+from exitcost.tracing.memory import THREAD_STACK
+from exitcost.workloads.staging import Stage
+
+LIBRARY_OS_BYTES = 16 * MIB
+_MOST_RESERVED = 3 * GIB // 2  # a runtime that sets aside more sizes itself by the enclave
+_RUNTIME = "\0"
+_LIBC_DATA = {  # where the host's libc looks, and how that place is named inside a libc
+    r"/usr/lib/locale": rb"(/[ -~]*)/locale-archive\0",
+    r"/usr/lib.*/gconv": rb"(/[ -~]*/gconv)\0",
+    r"/usr/share/zoneinfo": rb"(/[ -~]*/zoneinfo)\0",
+    r"/usr/share/locale": rb"(/[ -~]*/share/locale)\0",
+    r"/etc/localtime": rb"(/[ -~]*/localtime)\0",
+}
+
+
+def thread_slots(footprint: Footprint) -> int:
+    """Room for Gramine's three helpers, and for threads that overlap more than they did."""
+    return min(footprint.whole.events["thread"] + 1, 2 * footprint.threads) + 4
+
+
+def memory_needed(footprint: Footprint) -> int:
+    """Without EDMM an enclave holds every page that is mapped, whether it is used or not."""
+    program = footprint.memory - max(0, footprint.reserved - _MOST_RESERVED)
+    return program + THREAD_STACK + thread_slots(footprint) * SLOT_BYTES + LIBRARY_OS_BYTES
+
+
+@cache
+def _libc_places(runtime: Path) -> dict[str, str]:
+    libc = runtime / "libc.so.6"
+    content = libc.read_bytes() if libc.exists() else b""
+    found = {host: re.search(rb"\0" + inside, content) for host, inside in _LIBC_DATA.items()}
+    return {host: match[1].decode() for host, match in found.items() if match}
+
+
+def _for_version(settings: Settings, footprint: Footprint, version: tuple[int, int]) -> Settings:
+    """The plain manifest keys, named as this version of Gramine knows them."""
+    plain = {
+        key: value
+        for key, value in settings.items()
+        if key not in keys.OWN_KEYS and not key.startswith(keys.ENV) and not isinstance(value, list)
+    }
+    if plain.get(keys.EDMM):
+        plain[keys.EXINFO] = True  # lazily added pages are found by their fault address
+    if version < (1, 7) and (footprint.whole.calls["eventfd2"] or not footprint.traced):
+        plain["sys.insecure__allow_eventfd"] = True
+    if version < (1, 6) and keys.EXINFO in plain:
+        plain["sgx.require_exinfo"] = plain.pop(keys.EXINFO)
+    if version < (1, 5):
+        plain["sgx.nonpie_binary"] = True
+    return plain
+
+
+@dataclass(frozen=True)
+class DerivedManifest:
+    """The enclave sees the host's paths, but may open only the files that the program needs."""
+
+    stage: Stage
+    footprint: Footprint
+    gramine: Gramine | None
+
+    @property
+    def arguments(self) -> list[str]:
+        """None: the arguments are part of the manifest."""
+        return []
+
+    def defaults(self) -> Settings:
+        """Sized by the trace, unless the workload says otherwise."""
+        calls = self.footprint.whole.calls
+        derived: Settings = {
+            keys.ENCLAVE_SIZE: format_size(power_of_two(memory_needed(self.footprint) * 1.1)),
+            keys.MAX_THREADS: thread_slots(self.footprint),
+            keys.RPC_THREADS: 0,
+            keys.STACK: format_size(THREAD_STACK),
+            keys.STORAGE: self.stage.workload.storage,
+        }
+        if calls["SIGSEGV"]:
+            derived[keys.EXINFO] = True
+        if calls["flock"] and (not self.gramine or self.gramine.version >= (1, 5)):
+            derived["sys.experimental__enable_flock"] = True
+        if self.stage.workload.server:
+            derived["sys.enable_sigterm_injection"] = True
+        return derived | self.stage.workload.manifest
+
+    def plan(self, settings: Settings) -> FilePlan:
+        """How each file is protected under these settings."""
+        plan = plan_files(self.stage, self.footprint, settings[keys.STORAGE])
+        # Gramine may bring patched copies of more than glibc, libgomp for one.
+        own = [
+            path
+            for path in plan.code
+            if self.gramine and (self.gramine.runtime / os.path.basename(path)).is_file()
+        ]
+        return replace(plan, runtime=plan.runtime + [os.path.basename(path) for path in own])
+
+    def text(self, settings: Settings, *, idle: bool = False) -> str:
+        """Plain TOML for this machine."""
+        return self._render(settings, None, idle)
+
+    def export(self, settings: Settings, folder: Path) -> str:
+        """A template that asks gramine-manifest where Gramine is."""
+        return self._render(settings, folder, False)
+
+    def _mounts(self, plan: FilePlan, settings: Settings) -> list[dict[str, str]]:
+        mounts = []
+        places = _libc_places(self.gramine.runtime) if self.gramine else {}
+        for host, inside in places.items():
+            used = (re.match(f"{host}(?=/|$)", path) for path in plan.code)
+            if (match := next(filter(None, used), None)) and match[0] != inside:
+                mounts.append({"path": inside, "uri": f"file:{match[0]}"})
+        if settings[keys.STORAGE] == "encrypted":
+            folder, store = str(self.stage.directory), encrypted_folder(self.stage)
+            mounts.append({"type": "encrypted", "path": folder, "uri": f"file:{store}"})
+            mounts += [{"path": p, "uri": f"file:{p}"} for p in plan.code if is_within(p, folder)]
+        return mounts + list(settings.get("fs.mounts", []))
+
+    def _render(self, settings: Settings, export_to: Path | None, idle: bool) -> str:
+        stage, plan = self.stage, self.plan(settings)
+        version = self.gramine.version if self.gramine else NEWEST
+        portable = export_to is not None or not self.gramine
+
+        def located(text: str) -> Raw:
+            if self.gramine and not portable:
+                return toml_value(text.replace(_RUNTIME, str(self.gramine.runtime)))
+            return Raw(toml_value(text).replace("\\u0000", "{{ gramine.runtimedir() }}"))
+
+        program, argv = (IDLE_PROGRAM, ["true"]) if idle else stage.entry()
+        stdio = stdio_environment(settings, export_to)
+        env: dict[str, Any] = {**stage.env, **stdio}
+        env |= {name: {"passthrough": True} for name in stage.passthrough}
+        env["LD_LIBRARY_PATH"] = located(":".join([_RUNTIME, *plan.library_folders]))
+        env |= {k.removeprefix(keys.ENV): v for k, v in settings.items() if k.startswith(keys.ENV)}
+        extra = {kind: settings.get(f"sgx.{kind}_files", []) for kind in ("trusted", "allowed")}
+        code = [*plan.code, *map(file_path, extra["trusted"]), *filter(None, [stdio.get("LD_PRELOAD")])]
+        runtime = plan.runtime
+        if idle:
+            code.append(IDLE_PROGRAM)
+            runtime = sorted({*runtime, "ld-linux-x86-64.so.2", "libc.so.6"})
+        allowed = [*plan.allowed, *map(file_path, extra["allowed"])]
+        plain = {"loader.uid": os.getuid(), "loader.gid": os.getgid()}
+        plain |= _for_version(settings, self.footprint, version)
+        encrypted = settings[keys.STORAGE] == "encrypted"
+        libos = f"file:{self.gramine.lib}/libsysdb.so" if self.gramine else ""
+        return render(
+            stage.workload.suite or ("server" if stage.workload.server else "base"),
+            name=stage.workload.name,
+            warnings=production_warnings(plain, allowed, plan.demoted, stage.passthrough, encrypted),
+            libos=(Raw('"file:{{ gramine.libos }}"') if portable else libos) if version < (1, 8) else None,
+            program=program,
+            argv=argv,
+            directory=str(stage.directory),
+            tmpfs=str(stage.tmpfs),
+            env=env,
+            settings=plain,
+            mounts=self._mounts(plan, settings),
+            key=PUBLIC_KEY.hex() if encrypted else None,
+            runtime=[located(f"file:{_RUNTIME}/{name}") for name in runtime],
+            code=[f"file:{path}" for path in dict.fromkeys(code)],
+            data=[f"file:{path}" for path in plan.trusted_data],
+            allowed=[f"file:{path}" for path in allowed],
+        )

@@ -1,0 +1,66 @@
+"""Jinja for manifests: undefined names are errors, and every value is quoted as TOML."""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from exitcost.support.files import RESOURCES
+
+
+class Raw(str):
+    """Text that is TOML already."""
+
+
+def hide_jinja(toml: str) -> str:
+    """gramine-manifest runs Jinja again, so a string must not hold a Jinja opening."""
+    return re.sub(r"\{(?=[{%#])", r"\\u007B", toml)
+
+
+def toml_value(value: object) -> Raw:
+    """Any value as TOML on one line."""
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    if isinstance(value, Raw):
+        return value
+    if isinstance(value, Mapping):
+        pairs = (f"{toml_key(key)} = {toml_value(item)}" for key, item in value.items())
+        return Raw(f"{{ {', '.join(pairs)} }}")
+    if isinstance(value, list | tuple):
+        return Raw(f"[{', '.join(map(toml_value, value))}]")
+    return Raw(hide_jinja(json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007F")))
+
+
+def toml_key(key: str) -> Raw:
+    """One part of a key."""
+    return Raw(key) if re.fullmatch(r"[\w-]+", key, re.ASCII) else toml_value(key)
+
+
+def _dotted(key: str) -> Raw:
+    return Raw(".".join(map(toml_key, key.split("."))))
+
+
+def _comment(text: str) -> Raw:
+    return Raw(re.sub(r"\{(?=[{%#])", "{ ", re.sub(r"[\x00-\x1f\x7f]", " ", text)))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(RESOURCES / "manifests"),
+        undefined=jinja2.StrictUndefined,
+        finalize=toml_value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"key": toml_key, "dotted": _dotted, "comment": _comment}
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    """One of the templates in manifests/."""
+    return _environment().get_template(f"{template}.manifest.j2").render(values)

@@ -1,0 +1,147 @@
+"""Manifest settings by their Gramine 1.9 names, as one flat table."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from exitcost.errors import ExitcostError, suggestion
+from exitcost.support.sizes import format_size, parse_size
+from exitcost.support.text import flatten
+
+Settings = dict[str, Any]
+Storage = Literal["allowed", "trusted", "encrypted"]
+
+ENCLAVE_SIZE = "sgx.enclave_size"
+RPC_THREADS = "sgx.insecure__rpc_thread_num"
+MAX_THREADS = "sgx.max_threads"
+EDMM = "sgx.edmm_enable"
+EXINFO = "sgx.use_exinfo"
+PREHEAT = "sgx.preheat_enclave"
+STACK = "sys.stack.size"
+CHECK_POINTERS = "libos.check_invalid_pointers"
+ENV = "loader.env."
+STORAGE = "storage"
+STDIO_BUFFER = "stdio_buffer"
+OWN_KEYS = (STORAGE, STDIO_BUFFER)
+"""Settings of exitcost's own, each of which stands for several manifest entries."""
+
+_SIZE = "size"
+_FEATURE = ("unspecified", "required", "disabled")
+_KINDS: dict[str, object] = {
+    ENCLAVE_SIZE: _SIZE,
+    RPC_THREADS: int,
+    MAX_THREADS: int,
+    EDMM: bool,
+    EXINFO: bool,
+    PREHEAT: bool,
+    STACK: _SIZE,
+    CHECK_POINTERS: bool,
+    STORAGE: get_args(Storage),
+    STDIO_BUFFER: _SIZE,
+    "fs.mounts": list,
+    "loader.gid": int,
+    "loader.uid": int,
+    "loader.insecure__disable_aslr": bool,
+    "loader.insecure__use_host_env": bool,
+    "loader.log_file": str,
+    "loader.log_level": ("none", "error", "warning", "debug", "trace", "all"),
+    "sgx.allowed_files": list,
+    "sgx.trusted_files": list,
+    **{f"sgx.cpu_features.{name}": _FEATURE for name in ("avx", "avx512", "amx")},
+    **{f"sgx.cpu_features.{name}": _FEATURE[1:] for name in ("mpx", "pkru")},
+    "sgx.debug": bool,
+    "sgx.enable_stats": bool,
+    "sgx.file_check_policy": ("strict", "allow_all_but_log"),
+    "sgx.insecure__allow_memfaults_without_exinfo": bool,
+    "sgx.isvprodid": int,
+    "sgx.isvsvn": int,
+    "sgx.profile.enable": ("none", "main", "all"),
+    "sgx.profile.frequency": int,
+    "sgx.profile.mode": ("aex", "ocall_inner", "ocall_outer"),
+    "sgx.profile.with_stack": bool,
+    "sgx.remote_attestation": ("none", "dcap", "epid"),
+    **{f"sgx.seal_key.{name}_mask": str for name in ("flags", "xfrm", "misc")},
+    "sgx.vtune_profile": bool,
+    "sys.brk.max_size": _SIZE,
+    "sys.disallow_subprocesses": bool,
+    "sys.enable_extra_runtime_domain_names_conf": bool,
+    "sys.enable_sigterm_injection": bool,
+    "sys.experimental__enable_flock": bool,
+    "sys.fds.limit": int,
+    "sys.insecure__allow_eventfd": bool,
+}
+RENAMED = {
+    "sgx.rpc_thread_num": (RPC_THREADS, "1.3"),
+    "sgx.thread_num": (MAX_THREADS, "1.4"),
+    "sgx.support_exinfo": (EXINFO, "1.4 and 1.6"),
+    "sgx.require_exinfo": (EXINFO, "1.6"),
+}
+_SHORT = {"rpc_threads": RPC_THREADS, "enclave_size": ENCLAVE_SIZE, "max_threads": MAX_THREADS}
+_BOOLEANS = {"true": True, "on": True, "yes": True, "1": True}
+_BOOLEANS |= {"false": False, "off": False, "no": False, "0": False}
+
+
+def full_key(key: str, others: tuple[str, ...] = ()) -> str:
+    """The current name of a setting. `others` are further names to suggest."""
+    key = _SHORT.get(key, RENAMED.get(key, (key,))[0])
+    if key in _KINDS or re.fullmatch(r"loader\.env\.[A-Za-z_]\w*", key, re.ASCII):
+        return key
+    hint = suggestion(key, [*_KINDS, *_SHORT, *others], "Use a key of Gramine's manifest syntax.")
+    raise ExitcostError(f"There is no setting '{key}'. {hint}")
+
+
+def checked_value(key: str, value: object) -> Any:
+    """A value from a file or the command line, in the type and spelling that Gramine wants."""
+    kind, text = _KINDS.get(key, str), str(value).strip().lower()
+    if kind == _SIZE:
+        return format_size(parse_size(value))
+    if kind is bool and text in _BOOLEANS:
+        return _BOOLEANS[text]
+    if kind is int and re.fullmatch(r"[0-9]{1,10}", text):
+        return int(text)
+    if kind is str and isinstance(value, str | int | float):
+        return str(value)
+    if kind is list and isinstance(value, list):
+        return value
+    if isinstance(kind, tuple) and text in kind:
+        return text
+    wanted = {bool: "true or false", int: "a whole number", str: "text", list: "a list"}
+    expected = " or ".join(kind) if isinstance(kind, tuple) else wanted[kind]  # type: ignore[index]
+    raise ExitcostError(f"'{value}' is no value for {key}. Give {expected}.")
+
+
+def checked_settings(table: Mapping[str, Any]) -> Settings:
+    """Settings from a table that may be nested and may use old or short names."""
+    named = {full_key(key): value for key, value in flatten(table).items()}
+    return {key: checked_value(key, value) for key, value in named.items()}
+
+
+def affects_direct(key: str) -> bool:
+    """Whether gramine-direct reads this setting."""
+    return not key.startswith("sgx.") or "file" in key
+
+
+def shown(value: object) -> str:
+    """A value as a manifest spells it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def describe(settings: Mapping[str, Any]) -> str:
+    """Settings in few words, for a table or a legend."""
+    names = {key: short for short, key in _SHORT.items()} | {STACK: "stack"}
+    return ", ".join(
+        f"{names.get(key, key.removeprefix(ENV).partition('.')[2] or key.removeprefix(ENV))}="
+        + (f"{len(value)} more" if isinstance(value, list) else shown(value))
+        for key, value in settings.items()
+    )
+
+
+def tunable(manifest: Mapping[str, Any]) -> Settings:
+    """The settings among the keys of a whole manifest. Its variables may be secret, so few count."""
+    variables = ("MALLOC_ARENA_MAX", "OMP_NUM_THREADS", "OPENSSL_ia32cap")
+    known = {*_KINDS, *(ENV + name for name in variables)} - {*OWN_KEYS}
+    return {
+        key: checked_value(key, value)
+        for key, value in manifest.items()
+        if key in known and not isinstance(value, list)
+    }

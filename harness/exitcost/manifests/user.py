@@ -1,0 +1,167 @@
+"""A manifest or template that the user already has."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+
+from exitcost.analysis.facts import Protection
+from exitcost.errors import ExitcostError
+from exitcost.host.gramine import NEWEST, Gramine
+from exitcost.manifests import settings as keys
+from exitcost.manifests.checks import enclave_size, file_path
+from exitcost.manifests.render import hide_jinja
+from exitcost.manifests.settings import Settings
+from exitcost.manifests.source import IDLE_PROGRAM
+from exitcost.manifests.stdio import stdio_environment
+from exitcost.manifests.templates import expand_template
+from exitcost.manifests.translate import put, translate
+from exitcost.support.files import is_within
+from exitcost.support.sizes import MIB, format_size
+from exitcost.support.text import flatten, parse_toml, read_text
+from exitcost.tracing.footprint import Footprint
+from exitcost.workloads.catalog import command_workload
+from exitcost.workloads.model import Workload
+
+MAX_MANIFEST_SIZE = 64 * MIB
+
+
+@dataclass(frozen=True)
+class UserManifest:
+    """Used as it is, but for old key names and the settings that are being varied."""
+
+    path: Path
+    source: str
+    defines: Mapping[str, str]
+    command: Sequence[str]
+    """The native command, if the user gave it."""
+    gramine: Gramine | None
+
+    @classmethod
+    def load(
+        cls, path: Path, defines: Mapping[str, str], command: Sequence[str], gramine: Gramine | None
+    ) -> Self:
+        """Read the file; paths in it are relative to its folder."""
+        return cls(path.resolve(), read_text(path, MAX_MANIFEST_SIZE), defines, command, gramine)
+
+    def for_gramine(self, gramine: Gramine | None) -> Self:
+        """The same manifest, expanded for another installation."""
+        return self if gramine == self.gramine else replace(self, gramine=gramine)
+
+    @cached_property
+    def _translated(self) -> tuple[dict[str, Any], list[str]]:
+        text = expand_template(self.source, self.path, self.defines, self.gramine)
+        version = self.gramine.version if self.gramine else NEWEST
+        try:
+            return translate(parse_toml(text, self.path), version)
+        except (AttributeError, TypeError):
+            raise ExitcostError(
+                f"{self.path} has a value where Gramine wants a table or list. Check it with "
+                "gramine-manifest."
+            ) from None
+
+    @property
+    def notes(self) -> list[str]:
+        """What was translated, and why."""
+        return self._translated[1]
+
+    @cached_property
+    def _flat(self) -> dict[str, Any]:
+        return flatten(self._translated[0])
+
+    def host_path(self, inside: str) -> str:
+        """The host file behind a path in the enclave."""
+        inside = os.path.normpath(os.path.join(self._flat.get("fs.start_dir", "/"), inside))
+        root = {"path": "/", "uri": self._flat.get("fs.root.uri", "file:.")}
+        mounts = [root, *self._flat.get("fs.mounts", [])]
+        holding = [m for m in mounts if "uri" in m and is_within(inside, m.get("path", "?"))]
+        mount = max(reversed(holding), key=lambda m: len(m["path"]))
+        below = os.path.relpath(inside, mount["path"])
+        return os.path.normpath(self.path.parent / file_path(mount["uri"]) / below)
+
+    def _native_argument(self, word: str) -> str:
+        start = self.host_path(".") == str(self.path.parent)
+        if word.startswith("-") or (start and not word.startswith("/")):
+            return word
+        host = self.host_path(word)
+        exists = os.path.isdir(os.path.dirname(host)) if word.startswith("/") else os.path.exists(host)
+        return host if exists else word
+
+    def workload(self) -> Workload:
+        """The same program outside Gramine."""
+        entrypoint = self._flat.get("libos.entrypoint")
+        if not isinstance(entrypoint, str):
+            raise ExitcostError(f"{self.path} has no libos.entrypoint. Add it.")
+        arguments = map(self._native_argument, map(str, self._flat.get("loader.argv", [])[1:]))
+        argv = self.command or [self.host_path(entrypoint), *arguments]
+        env = {
+            key.removeprefix(keys.ENV).removesuffix(".value"): value
+            for key, value in self._flat.items()
+            if key.startswith(keys.ENV) and isinstance(value, str)
+        }
+        for name in ("LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "HOME", "PWD"):
+            env.pop(name, None)  # these name paths in the enclave
+        name = self.path.name.partition(".manifest")[0]
+        return command_workload(argv, self.path.parent).model_copy(update={"name": name, "env": env})
+
+    def protection(self, footprint: Footprint) -> Protection:
+        """Which of the traced files it trusts and which it encrypts."""
+
+        def among(entries: list[Any]) -> set[str]:
+            listed = {os.path.realpath(self.path.parent / file_path(entry)) for entry in entries}
+            paths = map(Path, footprint.whole.files)
+            return {str(p) for p in paths if listed & set(map(str, [p, *p.parents]))}
+
+        trusted = among(self._flat.get("sgx.trusted_files", []))
+        trusted |= {path for path in footprint.whole.files if "/libc.so" in path}
+        encrypted = among([m for m in self._flat.get("fs.mounts", []) if m.get("type") == "encrypted"])
+        data = {path for path in trusted if is_within(path, self.path.parent)} - footprint.programs
+        return Protection.of(trusted, encrypted, data)
+
+    @property
+    def arguments(self) -> list[str]:
+        """The command's arguments, if the manifest takes them from the command line."""
+        return list(self.command[1:]) if self._flat.get("loader.insecure__use_cmdline_argv") else []
+
+    def defaults(self) -> Settings:
+        """Its own tunable settings, and Gramine's defaults for those that it leaves out."""
+        usual = {
+            keys.ENCLAVE_SIZE: format_size(enclave_size(self._flat)),
+            keys.MAX_THREADS: 4,
+            keys.RPC_THREADS: 0,
+        }
+        return usual | keys.tunable(self._flat)
+
+    def text(self, settings: Settings, *, idle: bool = False) -> str:
+        """The manifest as plain TOML."""
+        return self._dump(settings, None, idle)
+
+    def export(self, settings: Settings, folder: Path) -> str:
+        """The same, for the user to keep."""
+        return self._dump(settings, folder, False)
+
+    def _dump(self, settings: Settings, export_to: Path | None, idle: bool) -> str:
+        if keys.STORAGE in settings:
+            raise ExitcostError("--storage does not apply to --manifest. Change its mounts instead.")
+        table, own = copy.deepcopy(self._translated[0]), self.defaults()
+        changes = {k: v for k, v in settings.items() if k not in keys.OWN_KEYS and own.get(k) != v}
+        if changes.get(keys.EDMM):
+            changes |= {keys.EXINFO: True, keys.ENCLAVE_SIZE: settings[keys.ENCLAVE_SIZE]}
+        stdio = stdio_environment(settings, export_to)
+        changes |= {keys.ENV + name: value for name, value in stdio.items()}
+        helpers = [stdio["LD_PRELOAD"]] if stdio else []
+        if idle:
+            helpers.append(IDLE_PROGRAM)
+            changes["libos.entrypoint"] = IDLE_PROGRAM
+        for key, value in changes.items():
+            put(table, key, self._flat.get(key, []) + value if isinstance(value, list) else value)
+        for path in helpers:
+            table.setdefault("fs", {}).setdefault("mounts", []).append({"path": path, "uri": f"file:{path}"})
+            table.setdefault("sgx", {}).setdefault("trusted_files", []).append(f"file:{path}")
+        version = self.gramine.version if self.gramine else NEWEST
+        return hide_jinja(tomli_w.dumps(translate(table, version)[0]))

@@ -1,0 +1,1 @@
+"""The stored runs, and Gramine's own statistics logs."""

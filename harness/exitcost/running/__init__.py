@@ -1,0 +1,1 @@
+"""Running a workload in each mode, checking its output and timing it."""

@@ -1,0 +1,61 @@
+"""Starting a command once, to its end or its deadline."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from exitcost.host.hyperfine import Hyperfine, Timing, parse_export
+from exitcost.support.process import Session
+from exitcost.workloads.staging import Stage
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start a workload in one mode."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    timeout: float
+    timer: Hyperfine | None = None
+    probe: Callable[[], Any] = lambda: None
+    """Read just before and just after a server's load phase."""
+
+
+@dataclass
+class Execution:
+    """What happened. `exit_code` is None after a timeout."""
+
+    stdout: Path
+    stderr: Path
+    exit_code: int | None = None
+    timing: Timing | None = None
+    problem: str | None = None
+    """What went wrong around a server, whose own output is then in `stderr`."""
+    startup_s: float | None = None
+    window: tuple[Any, Any] | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+def with_stdin(stage: Stage, argv: Sequence[str]) -> list[str]:
+    """hyperfine 1.15 cannot redirect standard input, so a shell does, the same in every mode."""
+    if not stage.workload.stdin:
+        return list(argv)
+    return ["/bin/sh", "-c", 'exec "$@" <"$0"', stage.path(stage.workload.stdin), *argv]
+
+
+def run_command(launch: Launch, directory: Path, folder: Path, name: str = "program") -> Execution:
+    """Run in `directory`, keeping the streams in `folder`."""
+    execution = Execution(folder / f"{name}.out", folder / f"{name}.err")
+    export = folder / f"{name}.json"
+    argv = launch.timer.command(launch.argv, export) if launch.timer else launch.argv
+    with (
+        execution.stdout.open("wb") as stdout,
+        execution.stderr.open("wb") as stderr,
+        Session(argv, cwd=directory, env=launch.env, stdout=stdout, stderr=stderr) as session,
+    ):
+        execution.exit_code = session.wait(launch.timeout)
+    if launch.timer and execution.exit_code == 0:
+        execution.timing = parse_export(export.read_text())
+        execution.exit_code = execution.timing.exit_code if execution.timing else 127
+    return execution

@@ -1,0 +1,1 @@
+"""Fixed sets of experiments: the published studies, calibration and the hardware check."""

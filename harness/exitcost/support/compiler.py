@@ -1,0 +1,41 @@
+"""Compiling the project's own C helpers on first use."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from exitcost.errors import ExitcostError
+from exitcost.support.cache import cached_folder
+from exitcost.support.files import digest, sha256_of
+from exitcost.support.process import check_output
+
+WARNINGS = ("-Wall", "-Wextra")
+
+
+def find_compiler() -> list[str] | None:
+    """The C compiler's command, if there is one."""
+    for command in (os.environ.get("CC"), "cc", "gcc", "clang"):
+        if command and shutil.which(shlex.split(command)[0]):
+            return shlex.split(command)
+    return None
+
+
+def shared_library(sources: Path, name: str, flags: Sequence[str] = ()) -> Path:
+    """The C and assembly files of the folder `sources`, built into `name` in the cache."""
+    files = sorted(path for path in sources.iterdir() if path.suffix in {".c", ".h", ".S"})
+
+    def build(folder: Path) -> None:
+        compiler = find_compiler()
+        if not compiler:
+            raise ExitcostError(f"Building {name} needs a C compiler. Install gcc and libc6-dev.")
+        options = ["-O2", "-std=gnu11", "-D_GNU_SOURCE", *WARNINGS, "-shared", "-fPIC", *flags]
+        units = [str(path) for path in files if path.suffix != ".h"]
+        check_output(
+            [*compiler, *options, *units, "-o", str(folder / name), "-ldl"],
+            f"Cannot build {name}: {{}}. Install gcc and libc6-dev, or set CC.",
+        )
+
+    key = digest([sha256_of(path) for path in files], flags, os.confstr("CS_GNU_LIBC_VERSION"))
+    return cached_folder("builds", key, build) / name

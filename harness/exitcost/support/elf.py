@@ -1,0 +1,47 @@
+"""Telling what kind of program a file is."""
+
+import re
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from exitcost.support.process import capture
+
+
+def first_bytes(path: str | Path, count: int = 256) -> bytes:
+    """The start of a file; nothing if it cannot be read."""
+    try:
+        with open(path, "rb") as stream:
+            return stream.read(count)
+    except OSError:
+        return b""
+
+
+def is_elf(path: str | Path) -> bool:
+    """Whether this is a program or a library."""
+    return first_bytes(path, 4) == b"\x7fELF"
+
+
+def dynamic_linker(path: str | Path) -> str | None:
+    """The program's ELF interpreter; None for a static program or any other file."""
+    try:
+        with open(path, "rb") as stream:
+            for segment in ELFFile(stream).iter_segments("PT_INTERP"):
+                return str(segment.data().rstrip(b"\0").decode())
+    except (OSError, ELFError):
+        pass
+    return None
+
+
+def shebang(path: str | Path) -> list[str]:
+    """The interpreter of a script and its one optional argument, as the kernel splits them."""
+    line = first_bytes(path).split(b"\n")[0].decode(errors="surrogateescape")
+    return line[2:].strip().split(None, 1) if line.startswith("#!") else []
+
+
+def linked_libraries(path: str) -> list[str]:
+    """The libraries that the dynamic linker loads for a program before it starts."""
+    linker = dynamic_linker(path)
+    listing = capture([linker, "--list", path]).stdout.decode(errors="replace") if linker else ""
+    return re.findall(r"=> (/.*) \(0x", listing)

@@ -1,0 +1,86 @@
+"""Hashing, locking and writing files without losing any."""
+
+import fcntl
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+from exitcost.errors import ExitcostError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+RESOURCES = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
+"""Holds manifests/, apps/, madagascar/ and the C sources, in a wheel and in a checkout alike."""
+
+
+def digest(*parts: object) -> str:
+    """A short, stable name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def sha256_of(path: str | Path) -> str:
+    """The hash of a file's content."""
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=65536)
+def _remembered_sha256(path: str, _stamp: tuple[int, ...]) -> str:
+    return sha256_of(path)
+
+
+def sha256_of_input(path: str | Path) -> str:
+    """As `sha256_of`, but a file that has not changed is read only once."""
+    status = os.stat(path)
+    return _remembered_sha256(str(path), (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+def is_within(path: str, folder: str | Path) -> bool:
+    """Whether `path` is `folder` or lies below it, by name alone."""
+    return f"{path}/".startswith(str(folder).rstrip("/") + "/")
+
+
+@contextmanager
+def locked(
+    path: Path, *, shared: bool = False, waiting: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Hold a lock that ends with the process, calling `waiting` if another has it."""
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with path.open("a") as stream:
+        try:
+            fcntl.flock(stream, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            waiting()
+            fcntl.flock(stream, kind)
+        yield
+
+
+def replace_file(path: Path, content: str | bytes) -> None:
+    """Write one of our own files, so that readers see the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+        draft = Path(folder, path.name)
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(path)
+
+
+def write_new(path: Path, content: str | bytes) -> None:
+    """Write a file for the user, unless that would replace different content."""
+    data = content.encode() if isinstance(content, str) else content
+    if not os.path.lexists(path):
+        replace_file(path, data)
+    elif not path.is_file() or path.read_bytes() != data:
+        raise ExitcostError(f"{path} exists already. Move it away, or choose another name.")
+
+
+def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
+    """`folder/stem+suffix`, numbered if that is taken."""
+    path, number = folder / f"{stem}{suffix}", 1
+    while os.path.lexists(path):
+        number += 1
+        path = folder / f"{stem}-{number}{suffix}"
+    return path

@@ -1,0 +1,1 @@
+"""What a program needs and does, learnt from one native run."""

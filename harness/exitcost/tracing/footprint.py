@@ -1,0 +1,59 @@
+"""What one native run needed and did."""
+
+from collections import Counter
+
+from pydantic import BaseModel, Field
+
+
+class FileUse(BaseModel):
+    """The traffic to one regular file."""
+
+    opens: int = 0
+    processes: int = 0
+    reads: int = 0
+    read_bytes: int = 0
+    writes: int = 0
+    written_bytes: int = 0
+    maps: int = 0
+    mapped_bytes: int = 0
+
+
+class Activity(BaseModel):
+    """The work of a run, or of a server's load phase."""
+
+    calls: Counter[str] = Field(default_factory=Counter)
+    events: Counter[str] = Field(default_factory=Counter)
+    """Calls by what they mean for Gramine: `pipe_write`, `thread`, `raw_syscall` and so on."""
+    files: dict[str, FileUse] = {}
+    """By real path."""
+
+
+class Footprint(BaseModel):
+    """Paths are absolute and as the program named them, since Gramine does not see symlinks."""
+
+    traced: bool = True
+    programs: set[str] = set()
+    read: set[str] = set()
+    inspected: set[str] = set()
+    written: set[str] = set()
+    changed: set[str] = set()
+    """Those of `written` that the program found in place."""
+    removed: set[str] = set()
+    """Files that the program found in place and deleted or renamed."""
+    folders_made: set[str] = set()
+    temporary_folders: set[str] = set()
+    """Where it made files under random names."""
+    raw_syscalls_from: set[str] = set()
+    threads: int = 1
+    """The most at once in one process."""
+    memory: int = 0
+    """The most that one process had mapped."""
+    reserved: int = 0
+    """The part of `memory` that was only set aside."""
+    whole: Activity = Field(default_factory=Activity)
+    load: Activity | None = None
+
+    @property
+    def timed(self) -> Activity:
+        """The activity that falls within the timed part of a run."""
+        return self.load or self.whole

@@ -1,0 +1,1 @@
+"""Choosing what to measure: sweeps and the tuner."""

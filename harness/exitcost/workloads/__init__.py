@@ -1,0 +1,1 @@
+"""What to run: workload files, commands, and the folders they run in."""

@@ -1,0 +1,92 @@
+"""Finding workloads: built in, in a file, or a plain command."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from exitcost.errors import ExitcostError, suggestion
+from exitcost.host.machine import madagascar_bin
+from exitcost.support.files import RESOURCES
+from exitcost.support.text import load_model
+from exitcost.workloads.model import Workload
+
+MADAGASCAR_PAGE = "https://ahay.org/wiki/Installation"
+
+
+def _built_in_files() -> dict[str, Path]:
+    paths = [*RESOURCES.glob("madagascar/*.toml"), *RESOURCES.glob("apps/**/*.toml")]
+    return {path.stem: path for path in sorted(paths)}
+
+
+def _load(path: Path) -> Workload:
+    workload = load_model(Workload, path, name=path.stem)
+    folder = (path.parent / workload.directory).resolve()
+    if not folder.is_dir():
+        raise ExitcostError(f"{path}: the directory {folder} does not exist. Correct 'directory'.")
+    return workload.model_copy(update={"directory": folder})
+
+
+def built_in_workloads() -> list[Workload]:
+    """Every workload that ships with exitcost."""
+    return [_load(path) for path in _built_in_files().values()]
+
+
+def load_workload(name: str | Path) -> Workload:
+    """A built-in workload by name, or a workload file by path."""
+    files = _built_in_files()
+    key = str(name).strip().lower()
+    if key in files:
+        return _load(files[key])
+    if key.endswith(".toml") or (Path(name).is_file() and not os.access(name, os.X_OK)):
+        return _load(Path(name))
+    hint = f"`exitcost list` shows the apps; for a program of your own, put `--` before {name}."
+    if not shutil.which(name):
+        hint = suggestion(key, files, hint)
+    raise ExitcostError(f"There is no app '{name}'. {hint}")
+
+
+def command_workload(argv: Sequence[str], directory: Path | None = None) -> Workload:
+    """An ordinary command, run in `directory` or else the current one."""
+    try:
+        return Workload(
+            name=Path(argv[0]).name,
+            command=list(argv),
+            directory=(directory or Path()).resolve(),
+            exit_code="any",
+        )
+    except ValidationError:
+        raise ExitcostError(
+            "The command is empty or is not UTF-8, which a manifest needs. Rename or retype it."
+        ) from None
+
+
+def search_path(workload: Workload) -> str:
+    """The PATH that the workload runs with."""
+    path = workload.env.get("PATH") or os.environ.get("PATH", os.defpath)
+    folder = madagascar_bin() if workload.suite == "madagascar" else None
+    return f"{folder}:{os.defpath}" if folder else path
+
+
+def missing_programs(workload: Workload) -> list[str]:
+    """What must be installed before the workload can run."""
+    if workload.suite == "madagascar" and not madagascar_bin():
+        return ["Madagascar"]
+    path = search_path(workload)
+    return [name for name in workload.requires if not shutil.which(name, path=path)]
+
+
+def require_programs(workload: Workload) -> None:
+    """Refuse a workload that cannot run here, and name some that can."""
+    if not (missing := missing_programs(workload)):
+        return
+    fix = "Install what is missing; `exitcost doctor` names the packages."
+    if workload.suite == "madagascar":
+        fix = f"Install Madagascar ({MADAGASCAR_PAGE}) and set RSFROOT."
+    ready = [other.name for other in built_in_workloads() if not missing_programs(other)]
+    raise ExitcostError(
+        f"{workload.name} needs {', '.join(missing)}, which is not installed. {fix}\n"
+        f"Apps that can run now: {', '.join(ready) or 'none, but `exitcost run -- CMD` can'}."
+    )

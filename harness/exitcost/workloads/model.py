@@ -1,0 +1,141 @@
+"""The workload file: what to run, with which inputs, and what to check."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    model_validator,
+)
+
+from exitcost.errors import ExitcostError, suggestion
+from exitcost.manifests.settings import Storage, checked_settings
+
+Knob = StrictInt | float | str
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_text(value: object) -> object:
+    return str(value) if type(value) in (int, float) else value
+
+
+def _passable(text: str) -> str:
+    if re.search("[\0\ud800-\udfff]", text):
+        raise ValueError("a manifest can hold only UTF-8 text without NUL characters")
+    return text
+
+
+def _not_empty(command: str | list[str]) -> str | list[str]:
+    if not (command.strip() if isinstance(command, str) else command and command[0]):
+        raise ValueError("it is empty; name the program to run")
+    return command
+
+
+def _settings(table: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return checked_settings(table)
+    except ExitcostError as error:
+        raise ValueError(str(error)) from None
+
+
+Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_passable)]
+Texts = Annotated[list[Text], BeforeValidator(_as_list)]
+Command = Annotated[Text | list[Text], AfterValidator(_not_empty)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class Server(BaseModel):
+    """Makes the workload a server. `{port}` stands for a free loopback port."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    client: Command
+    ready: Command | None = None
+    check: Command | None = None
+    report: Literal["redis-benchmark"] | None = None
+
+
+class Workload(BaseModel):
+    """A program and its inputs. docs/workloads.md describes each key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: Text
+    description: Text = ""
+    command: Command
+    suite: Literal["madagascar"] | None = None
+    requires: Texts = []
+    directory: Path = Path()
+    scratch: bool | None = None
+    files: Texts = []
+    generate: Texts = []
+    prepare: Text | None = None
+    stdin: Text | None = None
+    outputs: Texts | None = None
+    metrics: Text | None = None
+    exit_code: StrictInt | Literal["any"] = 0
+    timeout: Annotated[float, Field(gt=0, le=1e6)] = 300
+    storage: Storage = "trusted"
+    knobs: dict[Name, Knob] = {}
+    env: dict[Name, Text] = {}
+    manifest: Annotated[dict[str, Any], AfterValidator(_settings)] = {}
+    server: Server | None = None
+
+    @model_validator(mode="after")
+    def _server_takes_a_port(self) -> Self:
+        if self.server and "{port}" not in str([self.command, self.env, self.prepare]):
+            raise ValueError("a server's command must take its port as {port}; add that")
+        return self
+
+    @property
+    def runs_in_scratch(self) -> bool:
+        """Whether it runs in a folder of ours rather than among the user's files."""
+        return bool(self.generate or self.files) if self.scratch is None else self.scratch
+
+    def with_knobs(self, values: Mapping[str, Knob]) -> Self:
+        """The same workload at another size."""
+        for name in values.keys() - self.knobs.keys():
+            known = f"Its knobs are: {', '.join(self.knobs) or 'none'}."
+            raise ExitcostError(
+                f"{self.name} has no knob '{name}'. {suggestion(name, self.knobs, known)}"
+            )
+        return self.model_copy(update={"knobs": self.knobs | dict(values)})
+
+
+def fill(text: str, values: Mapping[str, Knob], *, shell: bool = False) -> str:
+    """Replace `{name}` for the names in `values`, leaving all other braces as they are."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in values:
+            return match[0]
+        return shlex.quote(str(values[match[1]])) if shell else str(values[match[1]])
+
+    return re.sub(r"(?<![${])\{(\w+)\}", value, text)
+
+
+_SHELL_WORDS = {"!", ".", ":", "cd", "command", "eval", "exec", "exit", "export", "set", "type"}
+
+
+def argv_of(command: str | list[str], values: Mapping[str, Knob]) -> list[str]:
+    """A list is the arguments themselves. A string gets a shell, but no more of it than needed."""
+    if isinstance(command, list):
+        return [fill(word, values) for word in command]
+    line = fill(command, values, shell=True).strip()
+    bare = re.sub(r"""\\.|'[^']*'|"[^"$`\\]*\"""", "x", line)
+    first = bare.split()[0]
+    if re.search(r"""[|;&(){}`'"\n]""", bare) or "=" in first or first in _SHELL_WORDS:
+        return ["/bin/sh", "-c", line]
+    if re.search(r"[<>$*?\[~#]", bare):
+        return ["/bin/sh", "-c", f"exec {line}"]  # without exec, the fork costs a second enclave
+    return shlex.split(line)

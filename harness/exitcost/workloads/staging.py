@@ -1,0 +1,165 @@
+"""Giving a workload its folder, inputs, environment and port."""
+
+import os
+import re
+import shutil
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from exitcost.errors import ExitcostError
+from exitcost.support.cache import cache_in_use, cache_path, cached_folder, lock_path
+from exitcost.support.elf import shebang
+from exitcost.support.files import digest, locked, sha256_of_input
+from exitcost.support.process import check_output
+from exitcost.workloads.catalog import require_programs, search_path
+from exitcost.workloads.model import Knob, Workload, argv_of, fill
+
+LOOPBACK = "127.0.0.1"
+# Settings of the user's locale and tools, which hold no secrets.
+_HARMLESS = re.compile(
+    r"HOME|LANG|LANGUAGE|LC_[A-Z]+|TZ|TMPDIR|LD_LIBRARY_PATH|PYTHONPATH|PYTHONHOME|JAVA_HOME"
+    r"|(OMP|OPENBLAS|MKL)_NUM_THREADS|OPENBLAS_CORETYPE|GOMAXPROCS|OPENSSL_ia32cap"
+)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A workload that is ready to run, the same way in every mode."""
+
+    workload: Workload
+    directory: Path
+    env: Mapping[str, str]
+    inputs: Path | None = None
+    """The untouched inputs of a scratch folder."""
+    port: int | None = None
+    passthrough: tuple[str, ...] = ()
+    """Host variables that the program needs. Their values are never written down."""
+
+    @property
+    def values(self) -> dict[str, Knob]:
+        """What `{name}` stands for."""
+        return self.workload.knobs | ({"port": self.port} if self.port else {})
+
+    @property
+    def argv(self) -> list[str]:
+        """The native command."""
+        return argv_of(self.workload.command, self.values)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The whole environment of a run."""
+        return {**self.env, **{name: os.environ[name] for name in self.passthrough}}
+
+    @property
+    def helper_environment(self) -> dict[str, str]:
+        """The environment of generators, clients and checks, which stay outside the enclave."""
+        return {**os.environ, **self.env}
+
+    @property
+    def tmpfs(self) -> Path | None:
+        """A folder that Gramine keeps in enclave memory."""
+        return self.directory / "tmp" if self.workload.suite == "madagascar" else None
+
+    def path(self, name: str) -> str:
+        """A file name of the workload's as an absolute path."""
+        return os.path.normpath(self.directory / fill(name, self.values))
+
+    def which(self, name: str) -> str | None:
+        """The file that a command name stands for."""
+        if "/" in name:
+            return shutil.which(os.path.normpath(self.directory / name))
+        folders = [str(self.directory / folder) for folder in self.env["PATH"].split(":")]
+        return shutil.which(name, path=":".join(folders))
+
+    def entry(self) -> tuple[str, list[str]]:
+        """The ELF file that the kernel would start and its arguments, following `#!` lines."""
+        argv = self.argv
+        for _ in range(5):
+            program = self.which(argv[0])
+            if not program:
+                raise ExitcostError(
+                    f"'{argv[0]}' is not a program that can be run. Check its name and permissions."
+                )
+            if not (interpreter := shebang(program)):
+                return os.path.realpath(program), argv
+            argv = [*interpreter, argv[0] if "/" in argv[0] else program, *argv[1:]]
+        raise ExitcostError(f"The #! lines of {self.argv[0]} go in a circle. Correct them.")
+
+    def shell(self, command: str, role: str) -> None:
+        """Run one of the workload's helper commands."""
+        line = fill(command, self.values, shell=True)
+        check_output(
+            ["/bin/sh", "-c", line],
+            f"The {role} command `{line}` failed: {{}}. Correct it and run again.",
+            cwd=self.directory,
+            env=self.helper_environment,
+            timeout=max(self.workload.timeout, 300),
+        )
+
+
+def _environment(workload: Workload, directory: Path, port: int | None) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if _HARMLESS.fullmatch(name)}
+    env |= {"PATH": search_path(workload), "PWD": str(directory)}
+    if workload.suite == "madagascar":
+        # Headers then name their payloads relative to the folder, which every mode can follow.
+        env |= {"DATAPATH": "./", "TMPDATAPATH": f"{directory}/tmp/"}
+    values = workload.knobs | ({"port": port} if port else {})
+    return dict(sorted((env | {name: fill(v, values) for name, v in workload.env.items()}).items()))
+
+
+def _generate(workload: Workload) -> Path:
+    sources = [workload.directory / name for name in workload.files]
+    for source in sources:
+        if not source.is_file():
+            raise ExitcostError(f"{workload.name} lists {source}, which is no file. Correct 'files'.")
+
+    def make(folder: Path) -> None:
+        stage = Stage(workload, folder, _environment(workload, folder, None))
+        if stage.tmpfs:
+            stage.tmpfs.mkdir()
+        for source in sources:
+            shutil.copy(source, folder)
+        for command in workload.generate:
+            stage.shell(command, "generate")
+
+    commands = [fill(command, workload.knobs) for command in workload.generate]
+    copied = [(source.name, sha256_of_input(source)) for source in sources]
+    key = digest(commands, copied, workload.env, workload.suite, search_path(workload))
+    return cached_folder("inputs", key, make)
+
+
+def _free_port(key: str) -> int:
+    """The same port each time while it is free, because the port is signed into the enclave."""
+    first = 20000 + int(key, 16) % 10000
+    for port in range(first, first + 1000):
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((LOOPBACK, port))
+            except OSError:
+                continue
+            return port
+    raise ExitcostError(f"No loopback port from {first} on is free. Stop some servers.")
+
+
+@contextmanager
+def staged(workload: Workload, waiting: Callable[[], None] = lambda: None) -> Iterator[Stage]:
+    """The workload in its folder, which no other exitcost uses meanwhile."""
+    require_programs(workload)
+    with cache_in_use():
+        inputs = _generate(workload) if workload.runs_in_scratch else None
+        key = digest(workload.name, inputs) if inputs else digest(workload.directory)
+        directory = cache_path("inputs", f"run-{key}") if inputs else workload.directory
+        with locked(lock_path(f"folder-{key}"), waiting=waiting):
+            if inputs:
+                shutil.rmtree(directory, ignore_errors=True)
+                shutil.copytree(inputs, directory, symlinks=True)
+            port = _free_port(key) if workload.server else None
+            try:
+                yield Stage(workload, directory, _environment(workload, directory, port), inputs, port)
+            finally:
+                if inputs:
+                    shutil.rmtree(directory, ignore_errors=True)
