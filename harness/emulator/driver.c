@@ -9,6 +9,7 @@
 
 static long device = -1;
 static struct sha256 measurement;
+static uint64_t overpaid;
 static uint64_t heap_start, heap_end; /* the last run of pages that were added unmeasured */
 
 long driver_open(void) {
@@ -89,7 +90,12 @@ static long add_pages(struct sgx_enclave_add_pages* request) {
     }
     count(&counters->pages_added, pages);
     count(&counters->pages_measured, measured ? pages : 0);
-    wait_until(began + pages * (profile.add_page + (measured ? profile.measure_page : 0)));
+    /* Hashing in software can take longer than the price; the pages that follow make up for it. */
+    uint64_t due = began + pages * (profile.add_page + (measured ? profile.measure_page : 0));
+    due -= MIN(overpaid, due);
+    uint64_t finished = __rdtsc();
+    overpaid = finished > due ? finished - due : 0;
+    wait_until(due);
     request->count = size;
     return 0;
 }

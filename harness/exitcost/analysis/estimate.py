@@ -72,7 +72,9 @@ def _fork_bytes(footprint: Footprint, settings: Settings) -> int:
 
 def _ocalls(footprint: Footprint, protection: Protection, settings: Settings) -> Counter[str]:
     events, calls = footprint.timed.events, footprint.timed.calls
-    ocalls: dict[str, float] = {kind: sum(calls[n] for n in names) for kind, names in _ONE_OCALL.items()}
+    ocalls: dict[str, float] = {
+        kind: sum(calls[n] for n in names) for kind, names in _ONE_OCALL.items()
+    }
     ocalls["futex"] += events["futex_wait"] + events["futex_wake"]
     ocalls["start"] = 0 if footprint.load else START_OCALLS
     ocalls["start"] += EXEC_OCALLS * events["exec"] + THREAD_OCALLS * events["thread"]
@@ -119,7 +121,8 @@ def _warnings(footprint: Footprint, profile: Profile) -> list[str]:
     found = {
         f"The program calls {', '.join(lacking)}, which Gramine lacks.": lacking,
         "The program maps more than the EPC holds. Paging is not in the estimate, and can cost "
-        "many times more.": profile.epc_size and footprint.memory - footprint.reserved > profile.epc_size,
+        "many times more.": profile.epc_size
+        and footprint.memory - footprint.reserved > profile.epc_size,
         "On this profile each clock read is an exit, and a trace cannot see those.": not profile.fast_clock,
     }
     return [text for text, applies in found.items() if applies]
@@ -155,8 +158,10 @@ def estimate(
     software_ns = (
         (events["pipe_bytes"] + _fork_bytes(footprint, settings)) * PIPE_NS_PER_BYTE
         + events["mapped_bytes"] * ZERO_NS_PER_BYTE
-        + sum(os.path.getsize(path) for path in sources if os.path.isfile(path)) * PYTHON_NS_PER_BYTE
-        + 1000 * (facts["syscalls"] * SYSCALL_US + raw * RAW_SYSCALL_US + (total - exits) * EXITLESS_US)
+        + sum(os.path.getsize(path) for path in sources if os.path.isfile(path))
+        * PYTHON_NS_PER_BYTE
+        + 1000
+        * (facts["syscalls"] * SYSCALL_US + raw * RAW_SYSCALL_US + (total - exits) * EXITLESS_US)
     )
     hardware_us = (exits + raw) * cost.transition + raw * cost.aex + touched * touch_us
     added_s = software_ns / 1e9 * slow + file_seconds(facts) + hardware_us / 1e6

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, Self
 
 from exitcost.manifests.files import python_sources
-from exitcost.manifests.settings import ENV, STDIO_BUFFER, Settings
+from exitcost.manifests.settings import ENV, STDIO_BUFFER, TUNING_VARIABLES, Settings
 from exitcost.support.sizes import KIB, MIB, parse_size
 from exitcost.tracing.footprint import FileUse, Footprint
 from exitcost.workloads.staging import Stage
@@ -21,7 +21,7 @@ _REFERENCE_NS_PER_BYTE = 2.1
 
 @dataclass(frozen=True)
 class Protection:
-    """Real paths by what Gramine does with them. `data` is the part of `trusted` that is no code."""
+    """Real paths by what Gramine does with them. `data` is `trusted` less the code."""
 
     trusted: frozenset[str] = frozenset()
     encrypted: frozenset[str] = frozenset()
@@ -30,7 +30,9 @@ class Protection:
     @classmethod
     def of(cls, trusted: Iterable[str], encrypted: Iterable[str], data: Iterable[str]) -> Self:
         """From paths that may go through symlinks."""
-        return cls(*(frozenset(map(os.path.realpath, paths)) for paths in (trusted, encrypted, data)))
+        return cls(
+            *(frozenset(map(os.path.realpath, paths)) for paths in (trusted, encrypted, data))
+        )
 
 
 @cache
@@ -76,7 +78,9 @@ def trusted_chunks(path: str, use: FileUse) -> tuple[float, float]:
     """
     size = _size(path, use)
     whole, moved = -(-size // CHUNK), use.read_bytes + use.mapped_bytes
-    calls = max(use.reads - use.opens, min(use.reads, use.opens)) + use.maps  # less reads at the end
+    calls = (
+        max(use.reads - use.opens, min(use.reads, use.opens)) + use.maps
+    )  # less reads at the end
     aligned = use.reads and use.read_bytes / use.reads <= 4 * KIB
     touched = calls + (use.mapped_bytes if aligned else moved) / CHUNK * (size > CHUNK)
     return whole * use.processes + touched, 2 * size * use.processes + touched * min(size, CHUNK)
@@ -87,7 +91,9 @@ def gather_facts(
 ) -> dict[str, Any]:
     """Counts are those of the timed part: for a server, its load phase."""
     uses, events = file_uses(footprint, settings), footprint.timed.events
-    hashed = {path: trusted_chunks(path, uses[path])[1] for path in uses.keys() & protection.trusted}
+    hashed = {
+        path: trusted_chunks(path, uses[path])[1] for path in uses.keys() & protection.trusted
+    }
     moved = {path: use.read_bytes + use.written_bytes for path, use in uses.items()}
     libraries = {os.path.basename(path).partition(".so")[0] for path in footprint.read}
     return {
@@ -102,13 +108,21 @@ def gather_facts(
         "syscalls": footprint.timed.calls.total(),
         "raw_syscalls": events["raw_syscall"],
         "raw_syscalls_from": sorted(footprint.raw_syscalls_from),
-        "io_calls": sum(use.reads + use.writes for use in uses.values()) + events["stream_read"] + events["stream_write"],
+        "io_calls": sum(use.reads + use.writes for use in uses.values())
+        + events["stream_read"]
+        + events["stream_write"],
         "io_bytes": sum(moved.values()) + events["stream_bytes"],
         "hashed_bytes": round(sum(hashed.values())),
         "hashed_data_bytes": round(sum(hashed[path] for path in hashed.keys() & protection.data)),
         "encrypted_bytes": sum(moved[path] for path in moved.keys() & protection.encrypted),
-        "reads_cpu_count": bool(footprint.whole.events["cpu_count"] or footprint.whole.calls["sched_getaffinity"]),
+        "reads_cpu_count": bool(
+            footprint.whole.events["cpu_count"] or footprint.whole.calls["sched_getaffinity"]
+        ),
         "libraries": sorted(libraries & {"libgomp", "libcrypto", "libopenblas"}),
-        "crypto_mask": settings.get(f"{ENV}OPENSSL_ia32cap", stage.env.get("OPENSSL_ia32cap")),
+        "tuning_variables": {
+            name: value
+            for name in TUNING_VARIABLES
+            if (value := settings.get(ENV + name, stage.env.get(name))) is not None
+        },
         "host_slowness": host_slowness(),
     }

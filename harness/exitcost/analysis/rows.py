@@ -1,7 +1,7 @@
 """From raw runs to one row for each configuration."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from statistics import median
 from typing import Any
@@ -57,6 +57,7 @@ class Row:
     config: str = ""
     stage: str = "main"
     times_s: list[float] = field(default_factory=list, repr=False)
+    eexits: list[float] = field(default_factory=list, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -142,12 +143,21 @@ class _Group:
         row.startup_s = _middle(self.values["startup_s"])
         row.metrics = {name: median(values) for name, values in self.metrics.items()}
         row.output_matches = True if row.runs and not self.varies else None
-        typical = sorted(self.counted, key=lambda run: run["counts"]["eexit"])[len(self.counted) // 2 :]
+        typical = sorted(self.counted, key=lambda run: run["counts"]["eexit"])[
+            len(self.counted) // 2 :
+        ]
         if guess := self.apart.get("estimate"):
-            row.median_s, row.startup_s, row.estimate = guess["wall_s"], guess["startup_s"], guess["estimate"]
+            row.median_s, row.startup_s, row.estimate = (
+                guess["wall_s"],
+                guess["startup_s"],
+                guess["estimate"],
+            )
         if counted := guess or self.apart.get("counts") or next(iter(typical), None):
             row.counts, row.counts_evidence = counted["counts"], counted["counts_evidence"]
-            row.eenter, row.eexit, row.aex = (row.counts[name] for name in ("eenter", "eexit", "aex"))
+            row.eenter, row.eexit, row.aex = (
+                row.counts[name] for name in ("eenter", "eexit", "aex")
+            )
+            row.eexits = [run["counts"]["eexit"] for run in self.counted or [counted]]
         if row.facts["server"]:
             row.work_s = row.median_s
         elif row.median_s is not None and row.startup_s is not None:
@@ -184,7 +194,35 @@ def summarise(records: Iterable[Record]) -> list[Row]:
     return rows
 
 
+def pick_rows(records: Iterable[Record], keys: Sequence[tuple[str, ...]]) -> list[Row]:
+    """The rows of these configurations and stages, in this order."""
+    rows: dict[tuple[str, ...], Row] = {(row.config, row.stage): row for row in summarise(records)}
+    return [rows[key] for key in keys]
+
+
 def siblings(row: Row, rows: Iterable[Row], mode: str) -> list[Row]:
     """The good rows of `mode` that were measured on the same workload and machine."""
     same = (other for other in rows if (other.series, other.stage) == (row.series, row.stage))
     return [other for other in same if other.mode == mode and other.ok]
+
+
+SEARCH_STAGE = "search"
+"""The tuner's short trial runs, which are too few to report."""
+
+
+def presentable(rows: Iterable[Row]) -> list[Row]:
+    """The rows worth showing, with each workload's native, direct and SGX rows together."""
+    shown = [row for row in rows if row.stage != SEARCH_STAGE]
+    groups = {key: n for n, key in enumerate(dict.fromkeys((r.series, r.stage) for r in shown))}
+
+    def order(row: Row) -> tuple[object, ...]:
+        mode = ("native", "direct", "sgx").index(row.mode)
+        return (
+            groups[row.series, row.stage],
+            mode,
+            row.rpc_threads or 0,
+            row.enclave_size or 0,
+            row.label,
+        )
+
+    return sorted(shown, key=order)

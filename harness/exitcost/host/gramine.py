@@ -33,7 +33,9 @@ class Gramine:
         packages = sorted(self.bin.parent.glob("lib*/python3*/*-packages/graminelibos"))
         env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
         if packages and self.bin.parent != Path("/usr"):
-            env["PYTHONPATH"] = ":".join(filter(None, [str(packages[0].parent), env.get("PYTHONPATH")]))
+            env["PYTHONPATH"] = ":".join(
+                filter(None, [str(packages[0].parent), env.get("PYTHONPATH")])
+            )
         return env
 
     def supports(self, mode: str) -> bool:

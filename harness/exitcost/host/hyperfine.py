@@ -67,7 +67,9 @@ def parse_export(text: str) -> Timing | None:
         return None
     schema = export.get("schema_version", 1)
     if schema == 1:
-        return Timing(result["times"][0], result["user"] + result["system"], result["exit_codes"][0])
+        return Timing(
+            result["times"][0], result["user"] + result["system"], result["exit_codes"][0]
+        )
     if schema != 2:
         raise ExitcostError(f"This hyperfine writes JSON schema {schema}. Use one up to 2.0.")
     run = result["measurements"][0]

@@ -36,10 +36,13 @@ def check_files(manifest: Mapping[str, Any]) -> None:
         path = folder = os.path.normpath(file_path(entry))
         while folder not in exact and (parent := os.path.dirname(folder)) != folder:
             folder = parent
-        inside = [a for a in allowed if is_within(a, path)] if file_path(entry).endswith("/") else []
+        inside = (
+            [a for a in allowed if is_within(a, path)] if file_path(entry).endswith("/") else []
+        )
         if folder in exact or any(map(os.path.isfile, inside)):
             raise Refused(
-                f"the allowed entry {folder if folder in exact else inside[0]} would silently cancel "
+                f"the allowed entry {folder if folder in exact else inside[0]} would "
+                "silently cancel "
                 f"the check of trusted {path}; allow outputs by exact name, or in another folder"
             )
     if sum(bool(manifest.get(key)) for key in _ARGV_SOURCES) > 1:
@@ -75,7 +78,8 @@ def check_enclave(manifest: Mapping[str, Any], version: tuple[int, int], stats: 
         raise Refused(f"Gramine allows at most 256 RPC threads, not {rpc}; choose fewer")
     if 0 < rpc < fewest:
         raise Refused(
-            f"too few RPC threads: Gramine's own helpers hold {fewest - 1}, so with {rpc} it hangs; "
+            f"too few RPC threads: Gramine's own helpers hold {fewest - 1}, so with {rpc} "
+            "it hangs; "
             f"use 0, or at least {fewest + 1}"
         )
     if rpc and threads > 1024:

@@ -152,7 +152,11 @@ class DerivedManifest:
         env["LD_LIBRARY_PATH"] = located(":".join([_RUNTIME, *plan.library_folders]))
         env |= {k.removeprefix(keys.ENV): v for k, v in settings.items() if k.startswith(keys.ENV)}
         extra = {kind: settings.get(f"sgx.{kind}_files", []) for kind in ("trusted", "allowed")}
-        code = [*plan.code, *map(file_path, extra["trusted"]), *filter(None, [stdio.get("LD_PRELOAD")])]
+        code = [
+            *plan.code,
+            *map(file_path, extra["trusted"]),
+            *filter(None, [stdio.get("LD_PRELOAD")]),
+        ]
         runtime = plan.runtime
         if idle:
             code.append(IDLE_PROGRAM)
@@ -165,8 +169,12 @@ class DerivedManifest:
         return render(
             stage.workload.suite or ("server" if stage.workload.server else "base"),
             name=stage.workload.name,
-            warnings=production_warnings(plain, allowed, plan.demoted, stage.passthrough, encrypted),
-            libos=(Raw('"file:{{ gramine.libos }}"') if portable else libos) if version < (1, 8) else None,
+            warnings=production_warnings(
+                plain, allowed, plan.demoted, stage.passthrough, encrypted
+            ),
+            libos=(Raw('"file:{{ gramine.libos }}"') if portable else libos)
+            if version < (1, 8)
+            else None,
             program=program,
             argv=argv,
             directory=str(stage.directory),
@@ -178,5 +186,5 @@ class DerivedManifest:
             runtime=[located(f"file:{_RUNTIME}/{name}") for name in runtime],
             code=[f"file:{path}" for path in dict.fromkeys(code)],
             data=[f"file:{path}" for path in plan.trusted_data],
-            allowed=[f"file:{path}" for path in allowed],
+            allowed=[path if path.startswith("dev:") else f"file:{path}" for path in allowed],
         )

@@ -47,7 +47,10 @@ class EncryptedFiles:
             if twin.is_dir():
                 if not any(twin.iterdir()):
                     twin.rmdir()
-            elif twin not in wanted or self._stamps.get(twin) != (_stamp(wanted[twin]), _stamp(twin)):
+            elif twin not in wanted or self._stamps.get(twin) != (
+                _stamp(wanted[twin]),
+                _stamp(twin),
+            ):
                 twin.unlink()
         self._folder.mkdir(exist_ok=True)
         for twin, plain in wanted.items():

@@ -15,7 +15,20 @@ _GLIBC = re.compile(
     r"ld-linux-x86-64\.so\.2|lib(c|m)\.so\.6|lib(dl|resolv|nss_(files|dns|compat|db))\.so\.2"
     r"|libpthread\.so\.0|lib(rt|util|nsl|anl|mvec|thread_db)\.so\.1"
 )
-_CODE = {".py", ".pyc", ".sh", ".pl", ".pm", ".rb", ".js", ".jar", ".class", ".java", ".lua", ".tcl"}
+_CODE = {
+    ".py",
+    ".pyc",
+    ".sh",
+    ".pl",
+    ".pm",
+    ".rb",
+    ".js",
+    ".jar",
+    ".class",
+    ".java",
+    ".lua",
+    ".tcl",
+}
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/sbin", "/etc")
 
 

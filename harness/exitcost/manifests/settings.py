@@ -20,6 +20,7 @@ PREHEAT = "sgx.preheat_enclave"
 STACK = "sys.stack.size"
 CHECK_POINTERS = "libos.check_invalid_pointers"
 ENV = "loader.env."
+TUNING_VARIABLES = ("MALLOC_ARENA_MAX", "OMP_NUM_THREADS", "GOMAXPROCS", "OPENSSL_ia32cap")
 STORAGE = "storage"
 STDIO_BUFFER = "stdio_buffer"
 OWN_KEYS = (STORAGE, STDIO_BUFFER)
@@ -137,9 +138,8 @@ def describe(settings: Mapping[str, Any]) -> str:
 
 
 def tunable(manifest: Mapping[str, Any]) -> Settings:
-    """The settings among the keys of a whole manifest. Its variables may be secret, so few count."""
-    variables = ("MALLOC_ARENA_MAX", "OMP_NUM_THREADS", "OPENSSL_ia32cap")
-    known = {*_KINDS, *(ENV + name for name in variables)} - {*OWN_KEYS}
+    """The settings within a whole manifest. Its variables may be secret, so few are taken."""
+    known = {*_KINDS, *(ENV + name for name in TUNING_VARIABLES)} - {*OWN_KEYS}
     return {
         key: checked_value(key, value)
         for key, value in manifest.items()

@@ -15,11 +15,15 @@ from exitcost.support.text import flatten, parse_toml
 def _content_name(path: Path) -> object:
     if path.is_dir():
         files = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-        return sorted((str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file())
+        return sorted(
+            (str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()
+        )
     try:
         return sha256_of_input(path)
     except OSError as error:
-        raise Refused(f"cannot read trusted file {path}: {error.strerror}; list only files") from None
+        raise Refused(
+            f"cannot read trusted file {path}: {error.strerror}; list only files"
+        ) from None
 
 
 def _private_key(gramine: Gramine) -> Path:

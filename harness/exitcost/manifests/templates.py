@@ -48,7 +48,9 @@ def _without_gramine(template: jinja2.Template, defines: Mapping[str, str]) -> s
     return template.render(defines, gramine=gramine, env=os.environ)
 
 
-def expand_template(text: str, path: Path, defines: Mapping[str, str], gramine: Gramine | None) -> str:
+def expand_template(
+    text: str, path: Path, defines: Mapping[str, str], gramine: Gramine | None
+) -> str:
     """The manifest as TOML. Without Gramine, only its commonest names are known."""
     if not re.search(r"\{[{%#]", text):
         return text
@@ -59,7 +61,9 @@ def expand_template(text: str, path: Path, defines: Mapping[str, str], gramine: 
             return _with_gramine(text, path, defines, gramine)
         return _without_gramine(template, defines)
     except jinja2.TemplateSyntaxError as error:
-        raise ExitcostError(f"{path}, line {error.lineno}: {error.message} Fix the Jinja.") from None
+        raise ExitcostError(
+            f"{path}, line {error.lineno}: {error.message} Fix the Jinja."
+        ) from None
     except jinja2.TemplateError as error:
         missing = re.search(r"'(\w+)' is undefined", str(error))
         fix = f"Give it with -D {missing[1]}=VALUE." if missing else "Fix the template."

@@ -89,7 +89,9 @@ class UserManifest:
         if word.startswith("-") or (start and not word.startswith("/")):
             return word
         host = self.host_path(word)
-        exists = os.path.isdir(os.path.dirname(host)) if word.startswith("/") else os.path.exists(host)
+        exists = (
+            os.path.isdir(os.path.dirname(host)) if word.startswith("/") else os.path.exists(host)
+        )
         return host if exists else word
 
     def workload(self) -> Workload:
@@ -107,7 +109,9 @@ class UserManifest:
         for name in ("LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "HOME", "PWD"):
             env.pop(name, None)  # these name paths in the enclave
         name = self.path.name.partition(".manifest")[0]
-        return command_workload(argv, self.path.parent).model_copy(update={"name": name, "env": env})
+        return command_workload(argv, self.path.parent).model_copy(
+            update={"name": name, "env": env}
+        )
 
     def protection(self, footprint: Footprint) -> Protection:
         """Which of the traced files it trusts and which it encrypts."""
@@ -119,7 +123,9 @@ class UserManifest:
 
         trusted = among(self._flat.get("sgx.trusted_files", []))
         trusted |= {path for path in footprint.whole.files if "/libc.so" in path}
-        encrypted = among([m for m in self._flat.get("fs.mounts", []) if m.get("type") == "encrypted"])
+        encrypted = among(
+            [m for m in self._flat.get("fs.mounts", []) if m.get("type") == "encrypted"]
+        )
         data = {path for path in trusted if is_within(path, self.path.parent)} - footprint.programs
         return Protection.of(trusted, encrypted, data)
 
@@ -147,7 +153,9 @@ class UserManifest:
 
     def _dump(self, settings: Settings, export_to: Path | None, idle: bool) -> str:
         if keys.STORAGE in settings:
-            raise ExitcostError("--storage does not apply to --manifest. Change its mounts instead.")
+            raise ExitcostError(
+                "--storage does not apply to --manifest. Change its mounts instead."
+            )
         table, own = copy.deepcopy(self._translated[0]), self.defaults()
         changes = {k: v for k, v in settings.items() if k not in keys.OWN_KEYS and own.get(k) != v}
         if changes.get(keys.EDMM):
@@ -161,7 +169,9 @@ class UserManifest:
         for key, value in changes.items():
             put(table, key, self._flat.get(key, []) + value if isinstance(value, list) else value)
         for path in helpers:
-            table.setdefault("fs", {}).setdefault("mounts", []).append({"path": path, "uri": f"file:{path}"})
+            table.setdefault("fs", {}).setdefault("mounts", []).append(
+                {"path": path, "uri": f"file:{path}"}
+            )
             table.setdefault("sgx", {}).setdefault("trusted_files", []).append(f"file:{path}")
         version = self.gramine.version if self.gramine else NEWEST
         return hide_jinja(tomli_w.dumps(translate(table, version)[0]))

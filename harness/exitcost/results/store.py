@@ -14,7 +14,9 @@ from exitcost.support.files import replace_file
 FORMAT = 1
 Record = dict[str, Any]
 _OPENING = b'{"format":'
-_REQUIRED = frozenset({"kind", "app", "mode", "evidence", "series", "config", "stage", "round", "status"})
+_REQUIRED = frozenset(
+    {"kind", "app", "mode", "evidence", "series", "config", "stage", "round", "status"}
+)
 
 
 class Store:
@@ -33,10 +35,7 @@ class Store:
 
     def append(self, record: Record) -> None:
         """Add one run, on a line of its own even if the last writer was cut short."""
-        self.append_line(orjson.dumps({"format": FORMAT} | record))
-
-    def append_line(self, line: bytes) -> None:
-        """Add a run that is JSON already."""
+        line = orjson.dumps({"format": FORMAT} | record)
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab+") as stream:
             fcntl.flock(stream, fcntl.LOCK_EX)
@@ -44,10 +43,13 @@ class Store:
             torn = size and os.pread(stream.fileno(), 1, size - 1) != b"\n"
             stream.write(b"\n" * torn + line + b"\n")
 
+    def manifest_path(self, sha256: str) -> Path:
+        """Where the manifest with this hash is kept."""
+        return self.folder / "manifests" / f"{sha256[:16]}.manifest.template"
+
     def keep_manifest(self, sha256: str, text: str) -> None:
         """Keep the manifest that records name by its hash."""
-        path = self.folder / "manifests" / f"{sha256[:16]}.manifest.template"
-        if not path.exists():
+        if not (path := self.manifest_path(sha256)).exists():
             replace_file(path, text)
 
     def records(self) -> Iterator[Record]:
@@ -66,7 +68,8 @@ class Store:
                 version = record.get("format") if isinstance(record, dict) else None
                 if isinstance(version, int) and version > FORMAT:
                     raise ExitcostError(
-                        f"{self.path} has format {version}, and this exitcost reads up to {FORMAT}. "
+                        f"{self.path} has format {version}, and this exitcost reads up to "
+                        f"{FORMAT}. "
                         "Upgrade exitcost, or use another folder."
                     )
                 if version != FORMAT or not record.keys() >= _REQUIRED:
@@ -88,6 +91,8 @@ def stored_records(*folders: str | Path) -> Iterator[Record]:
         direct = Store(folder).path
         paths = [direct] if direct.is_file() else sorted(folder.glob("*/runs.jsonl"))
         if not paths:
-            raise ExitcostError(f"There are no results in {folder}. Name the --out folder of a run.")
+            raise ExitcostError(
+                f"There are no results in {folder}. Name the --out folder of a run."
+            )
         for path in paths:
             yield from Store(path).records()

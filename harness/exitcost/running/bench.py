@@ -3,6 +3,7 @@
 import hashlib
 import random
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import exitcost
 from exitcost.analysis.estimate import estimate
 from exitcost.analysis.facts import gather_facts
-from exitcost.analysis.rows import Row, summarise
+from exitcost.analysis.rows import Row, pick_rows
 from exitcost.host.gramine import MISSING, debug_gramine
 from exitcost.host.machine import describe_host, epc_bytes, usable_cores
 from exitcost.manifests.checks import Refused, check_enclave
@@ -52,7 +53,9 @@ class Bench:
         self.fitter, self.options = fitter, options
         self.store = Store(options.out)
         self._host = describe_host()
-        self._series = digest(fitter.fit.identity, self._host, options.cpus and sorted(options.cpus))
+        self._series = digest(
+            fitter.fit.identity, self._host, options.cpus and sorted(options.cpus)
+        )
         self._warm: set[str] = set()
         self._noted: set[str] = set()
 
@@ -77,7 +80,11 @@ class Bench:
 
     def _plan(self, variant: Variant, stage: str) -> _Plan:
         rig, sgx, native = self.rig, variant.mode == "sgx", variant.mode == "native"
-        workload, settings, skipped = rig.subject.stage.workload, rig.settings(variant), self._skipped(variant)
+        workload, settings, skipped = (
+            rig.subject.stage.workload,
+            rig.settings(variant),
+            self._skipped(variant),
+        )
         gramine = None if native else rig.gramine
         text = "" if native or skipped else rig.source.text(settings)
         manifest = hashlib.sha256(text.encode()).hexdigest() if text else None
@@ -104,13 +111,21 @@ class Bench:
             "binary_sha256": rig.subject.binary_sha256(),
             "manifest_sha256": manifest,
             "profile": rig.device.profile.numbers() if sgx else None,
-            "facts": gather_facts(rig.subject.stage, rig.subject.footprint, self.fitter.protection(settings), settings),
+            "facts": gather_facts(
+                rig.subject.stage, rig.subject.footprint, self.fitter.protection(settings), settings
+            ),
         }
         return _Plan(variant, header, skipped)
 
     def _record(self, plan: _Plan, kind: str, number: int, outcome: Outcome, **more: Any) -> None:
         failure = outcome.failure
-        status = "ok" if not failure else failure.kind if failure.kind in ("timeout", "skipped") else "failed"
+        status = (
+            "ok"
+            if not failure
+            else failure.kind
+            if failure.kind in ("timeout", "skipped")
+            else "failed"
+        )
         result = {
             "kind": kind,
             "round": number,
@@ -122,7 +137,9 @@ class Bench:
             "counts_evidence": plan.header["evidence"] if outcome.counts else None,
         }
         values = {name: getattr(outcome, name) for name in _RESULT_FIELDS}
-        self.store.append(result | values | more | plan.header)
+        record = result | values | more | plan.header
+        self.store.append(record)
+        self.options.stored(record)
 
     def _warm_up(self, plans: Sequence[_Plan]) -> dict[str, Outcome]:
         """One unrecorded run for each mode, in which the manifest is confirmed or repaired."""
@@ -138,8 +155,21 @@ class Bench:
                     self._warm.add(mode)
         return failed
 
+    def _sign_ahead(self, plans: Sequence[_Plan], idle: bool) -> None:
+        """On all cores, and before any timing starts."""
+        self.options.progress(f"{self.rig.subject.stage.workload.name}: signing enclaves")
+        work = [(plan.variant, kind) for plan in plans for kind in {False, idle}]
+        pool = ThreadPoolExecutor(min(usable_cores(), 8))
+        try:
+            list(pool.map(lambda item: self.rig.prepare(*item), work))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def _warn_of_spinning(self, plan: _Plan) -> None:
-        rpc, threads = plan.header["settings"].get(RPC_THREADS, 0), self.rig.subject.footprint.threads
+        rpc, threads = (
+            plan.header["settings"].get(RPC_THREADS, 0),
+            self.rig.subject.footprint.threads,
+        )
         free = max(0, usable_cores() - threads - bool(self.rig.subject.stage.workload.server))
         if rpc > free:
             self.note(
@@ -147,24 +177,35 @@ class Bench:
                 "it can look worse here than on a larger machine. --pin chooses the cores."
             )
 
-    def _time(self, plans: list[_Plan], runs: int, startup: bool, failed: dict[str, Outcome]) -> set[str]:
+    def _time(
+        self, plans: list[_Plan], runs: int, startup: bool, failed: dict[str, Outcome]
+    ) -> set[str]:
         """Returns the configurations that failed."""
         finished, broken = self.store.finished(), set[str]()
         idle_runs = STARTUP_RUNS if startup and not self.rig.subject.stage.workload.server else 0
+        self._sign_ahead(plans, idle_runs > 0)
         for number in range(runs):
             # Each round has its own order, so that no configuration always follows the same one.
             for plan in random.Random(number).sample(plans, len(plans)):
                 key = (plan.config, plan.header["stage"])
                 if plan.config not in broken and (*key, "run", number) not in finished:
                     what = f"{plan.variant.mode} {describe(plan.header['changed'])}".strip()
-                    self.options.progress(f"{plan.header['app']}: round {number + 1}/{runs}, {what}")
+                    self.options.progress(
+                        f"{plan.header['app']}: round {number + 1}/{runs}, {what}"
+                    )
                     self._warn_of_spinning(plan)
                     outcome = failed.get(plan.config) or self.rig.run(plan.variant)
                     self._record(plan, "run", number, outcome)
                     if outcome.failure:
                         broken.add(plan.config)
-                if plan.config not in broken and number < idle_runs and (*key, "startup", number) not in finished:
-                    self._record(plan, "startup", number, Outcome(wall_s=self.rig.run_idle(plan.variant)))
+                if (
+                    plan.config not in broken
+                    and number < idle_runs
+                    and (*key, "startup", number) not in finished
+                ):
+                    self._record(
+                        plan, "startup", number, Outcome(wall_s=self.rig.run_idle(plan.variant))
+                    )
         return broken
 
     def _counting_rig(self) -> tuple[Rig, bool] | None:
@@ -205,17 +246,28 @@ class Bench:
             check_enclave(settings, (1, 9), stats=True)
             if native.median_s is None:
                 raise Refused("the native run failed")
-            result = estimate(rig.subject.footprint, self.fitter.protection(settings), settings, rig.device.profile, native.median_s, plan.header["facts"])
+            result = estimate(
+                rig.subject.footprint,
+                self.fitter.protection(settings),
+                settings,
+                rig.device.profile,
+                native.median_s,
+                plan.header["facts"],
+            )
         except Refused as error:
             self._record(plan, "estimate", 0, Outcome(Failure("refused", str(error))))
             return
-        outcome = Outcome(wall_s=result.wall_s, startup_s=result.startup_s, counts=result.counts, warnings=result.warnings)
+        outcome = Outcome(
+            wall_s=result.wall_s,
+            startup_s=result.startup_s,
+            counts=result.counts,
+            warnings=result.warnings,
+        )
         self._record(plan, "estimate", 0, outcome, estimate=result.details)
 
     def _rows(self, plans: Sequence[_Plan]) -> list[Row]:
         records = (record for record in self.store.records() if record["series"] == self._series)
-        rows = {(row.config, row.stage): row for row in summarise(records)}
-        return [rows[plan.config, plan.header["stage"]] for plan in plans]
+        return pick_rows(records, [(plan.config, plan.header["stage"]) for plan in plans])
 
     def measure(
         self, variants: Sequence[Variant], runs: int, *, stage: str = "main", startup: bool = True
@@ -228,7 +280,9 @@ class Bench:
 
         wanted, plans = planned()
         finished = self.store.finished()
-        failed = self._warm_up([p for p in plans if p.timed and (p.config, stage, "run", runs - 1) not in finished])
+        failed = self._warm_up(
+            [p for p in plans if p.timed and (p.config, stage, "run", runs - 1) not in finished]
+        )
         wanted, plans = planned()  # a repair changes the manifests
         timed = [plan for plan in plans if plan.timed]
         broken = self._time(timed, runs, startup, failed)

@@ -38,7 +38,7 @@ class Fitter:
         manifest: UserManifest | None,
     ) -> None:
         self._gramine, self._device, self._timer, self._manifest = gramine, device, timer, manifest
-        self._key = digest(stage.workload.model_dump(), stage.env, stage.port, strace_problem())
+        self._key = digest(stage.definition, stage.workload.manifest, strace_problem())
         self.fit = Fit.load(self._key)
         self.subject = Subject(stage, folder, self.fit.footprint)
         self.rig: Rig
@@ -64,7 +64,9 @@ class Fitter:
         self.rig = self.rig_for(self._gramine, self._device)
 
     def _derived(self, gramine: Gramine | None) -> DerivedManifest:
-        return DerivedManifest(self.subject.stage, self.fit.applied_to(self.subject.footprint), gramine)
+        return DerivedManifest(
+            self.subject.stage, self.fit.applied_to(self.subject.footprint), gramine
+        )
 
     def rig_for(self, gramine: Gramine | None, device: Device) -> Rig:
         """The workload as it is fitted now, on any Gramine and device."""
@@ -106,7 +108,9 @@ class Fitter:
             if not outcome.failure:
                 break
             settings, sgx = self.rig.base | variant.settings, variant.mode == "sgx"
-            fit = repaired(self.fit, outcome.failure, settings, pinned, sgx, lambda: self.rig.denials(variant))
+            fit = repaired(
+                self.fit, outcome.failure, settings, pinned, sgx, lambda: self.rig.denials(variant)
+            )
             if not fit:
                 break
             self._adopt(fit)

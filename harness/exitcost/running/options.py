@@ -7,13 +7,14 @@ from typing import Literal, get_args
 
 from exitcost.emulation.profile import Profile, load_profile
 from exitcost.manifests.settings import Settings
+from exitcost.results.store import Record
 
 Mode = Literal["native", "direct", "sgx"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 SgxChoice = Literal["auto", "hardware", "emulator", "estimate"]
 
 
-def _ignore(_message: str) -> None:
+def _ignore(_news: object) -> None:
     pass
 
 
@@ -22,7 +23,6 @@ class Options:
     """Shared by every command that runs a workload."""
 
     out: Path
-    runs: int = 10
     profile: Profile = field(default_factory=load_profile)
     sgx: SgxChoice = "auto"
     debug_gramine: Path | None = None
@@ -32,6 +32,8 @@ class Options:
     """Told what is happening now."""
     note: Callable[[str], None] = _ignore
     """Told what the user should know."""
+    stored: Callable[[Record], None] = _ignore
+    """Given each run once it is in the store."""
 
 
 @dataclass(frozen=True)

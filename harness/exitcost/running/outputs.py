@@ -31,7 +31,10 @@ def modified_at(path: str) -> int | None:
 
 
 def fingerprints(
-    stage: Stage, paths: Iterable[str], before: Mapping[str, int | None], locate: Callable[[str], str]
+    stage: Stage,
+    paths: Iterable[str],
+    before: Mapping[str, int | None],
+    locate: Callable[[str], str],
 ) -> tuple[dict[str, str], str | None]:
     """A fingerprint of each file, and the first that is broken. A stale file does not count."""
     found, broken = {}, None

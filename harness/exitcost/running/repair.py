@@ -14,7 +14,9 @@ from exitcost.support.sizes import MIB, format_size, parse_size
 
 HOST_STACK = 8 * MIB
 _OPEN = re.compile(r'(\[P\d+:T\d+).*---- (?:open|openat|creat|execve|mkdir)\((?:\S+, )?"(.*?)"(.*)')
-_DENIED = re.compile(r"(\[P\d+:T\d+).*---- (?:return from )?(?:open|openat|creat|execve)\(.* = -13$")
+_DENIED = re.compile(
+    r"(\[P\d+:T\d+).*---- (?:return from )?(?:open|openat|creat|execve)\(.* = -13$"
+)
 _UNSUPPORTED = re.compile(r"Unsupported system call (\w+)")
 
 
@@ -36,7 +38,9 @@ def read_denials(lines: Iterable[str], directory: Path) -> Denials:
         if (match := _DENIED.search(line.rstrip())) and match[1] in opening:
             path, flags = opening.pop(match[1])
             if "/__pycache__/" not in path:
-                (denials.written if re.search("O_(WRONLY|RDWR|CREAT)", flags) else denials.read).add(path)
+                (
+                    denials.written if re.search("O_(WRONLY|RDWR|CREAT)", flags) else denials.read
+                ).add(path)
         if match := _UNSUPPORTED.search(line):
             denials.calls.add(match[1])
     return denials

@@ -1,5 +1,6 @@
 """Running one configuration of a workload once: manifest, enclave, launch, verdict, counts."""
 
+import contextlib
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -72,13 +73,22 @@ class Rig:
         arguments = [] if idle else self.source.arguments
         return [self.gramine.tool(variant.mode), str(self._enclaves[text, sign]), *arguments]
 
+    def prepare(self, variant: Variant, idle: bool) -> None:
+        """Build an enclave ahead of its runs, which will report any refusal."""
+        with contextlib.suppress(Refused):
+            self._argv(variant, idle)
+
     def _deadline(self, variant: Variant) -> float:
         """Exitless can hang, so it gets a deadline that fits the runs seen so far."""
         settings, limit = self.settings(variant), self.subject.stage.workload.timeout
         if not settings.get(RPC_THREADS) or "sgx" not in self.slowest:
             return limit
         pages = enclave_size(settings) / PAGE * (1 + self.subject.footprint.whole.events["fork"])
-        building = 0 if settings.get("sgx.edmm_enable") else pages * self.device.profile.cost_us.add_page / 1e6
+        building = (
+            0
+            if settings.get("sgx.edmm_enable")
+            else pages * self.device.profile.cost_us.add_page / 1e6
+        )
         return min(limit, 10 + 20 * self.slowest["sgx"] + 2 * building)
 
     def _launch(self, variant: Variant, folder: Path, idle: bool = False) -> Launch:
@@ -86,7 +96,9 @@ class Rig:
         if variant.mode == "sgx":
             env = self.device.environment(env, folder)
         argv = self._argv(variant, idle)
-        return Launch(argv, env, self._deadline(variant), self.timer, partial(read_counters, folder))
+        return Launch(
+            argv, env, self._deadline(variant), self.timer, partial(read_counters, folder)
+        )
 
     def _encrypted_files(self, variant: Variant) -> EncryptedFiles | None:
         settings = self.settings(variant)
@@ -118,7 +130,10 @@ class Rig:
                 kind = "memory" if "too small" in str(error) else "refused"
                 return Outcome(Failure(kind, str(error)))
             attempt = self.subject.attempt(
-                launch, folder, native=variant.mode == "native", encrypted=self._encrypted_files(variant)
+                launch,
+                folder,
+                native=variant.mode == "native",
+                encrypted=self._encrypted_files(variant),
             )
             execution, raw = attempt.execution, read_counters(folder)
             if attempt.failure or not execution.timing:
@@ -129,12 +144,25 @@ class Rig:
                     counts = parse_log(text_blocks(log)).counts()
         wall_s, startup_s = execution.timing.wall_s, execution.startup_s
         if not self.settings(variant).get(RPC_THREADS):
-            self.slowest[variant.mode] = max(self.slowest.get(variant.mode, 0), wall_s + (startup_s or 0))
+            self.slowest[variant.mode] = max(
+                self.slowest.get(variant.mode, 0), wall_s + (startup_s or 0)
+            )
         cpu_s: float | None = execution.timing.cpu_s
-        if variant.mode != "native" and not execution.window and self.subject.footprint.whole.events["fork"]:
+        if (
+            variant.mode != "native"
+            and not execution.window
+            and self.subject.footprint.whole.events["fork"]
+        ):
             cpu_s = raw["cpu_ns"] / 1e9 or None  # Gramine does not wait for its children
         return Outcome(
-            None, attempt.matches, wall_s, cpu_s, startup_s, counts, execution.metrics, counter_warnings(raw)
+            None,
+            attempt.matches,
+            wall_s,
+            cpu_s,
+            startup_s,
+            counts,
+            execution.metrics,
+            counter_warnings(raw),
         )
 
     def run_idle(self, variant: Variant) -> float | None:
@@ -165,4 +193,6 @@ def _counts(raw: Counter[str], window: tuple[Any, Any] | None) -> Counts | None:
         return None
     if not window:
         return summarise_counters(raw)
-    return summarise_counters(window[1], since=window[0]) | {"startup": summarise_counters(window[0])}
+    return summarise_counters(window[1], since=window[0]) | {
+        "startup": summarise_counters(window[0])
+    }

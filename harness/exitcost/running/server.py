@@ -73,7 +73,9 @@ def _serve(stage: Stage, launch: Launch, session: Session, result: Execution) ->
             return
     result.startup_s = time.monotonic() - began
 
-    helper = replace(launch, argv=argv_of(server.client, stage.values), env=stage.helper_environment)
+    helper = replace(
+        launch, argv=argv_of(server.client, stage.values), env=stage.helper_environment
+    )
     before, cpu_before = launch.probe(), session.cpu_seconds()
     client = run_command(helper, stage.directory, folder, "client")
     result.window = (before, launch.probe())
@@ -112,7 +114,9 @@ def run_server(stage: Stage, launch: Launch, folder: Path) -> Execution:
         raise ExitcostError(f"Another program took port {stage.port}. Run the command again.")
     with (
         result.stderr.open("wb") as log,
-        Session(launch.argv, cwd=stage.directory, env=launch.env, stdout=log, stderr=log) as session,
+        Session(
+            launch.argv, cwd=stage.directory, env=launch.env, stdout=log, stderr=log
+        ) as session,
     ):
         _serve(stage, launch, session, result)
     return result

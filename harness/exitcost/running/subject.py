@@ -36,7 +36,9 @@ class Attempt:
 
 
 def _read_metrics(path: str) -> dict[str, float]:
-    pairs = re.findall(rb"^(\S.*?) +(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)$", first_bytes(path, 1 << 20), re.M)
+    pairs = re.findall(
+        rb"^(\S.*?) +(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)$", first_bytes(path, 1 << 20), re.M
+    )
     return {name.decode(errors="replace"): float(value) for name, value in pairs}
 
 
@@ -88,7 +90,9 @@ class Subject:
         if self.stage.workload.metrics:
             execution.metrics |= _read_metrics(locate(self.stage.path(self.stage.workload.metrics)))
         files, broken = fingerprints(self.stage, checked, before, locate)
-        return execution, Output(execution.exit_code, execution.stdout, execution.stderr, files, broken)
+        return execution, Output(
+            execution.exit_code, execution.stdout, execution.stderr, files, broken
+        )
 
     def _native_launch(self, env: dict[str, str]) -> Launch:
         return Launch(self.stage.argv, env, self.stage.workload.timeout)
@@ -110,7 +114,8 @@ class Subject:
         if again:
             fix = "It worked once: give a --prepare command that undoes a run."
         raise ExitcostError(
-            f"{workload.name} failed natively ({execution.problem + '; ' if execution.problem else ''}"
+            f"{workload.name} failed natively "
+            f"({execution.problem + '; ' if execution.problem else ''}"
             f"{what}). {fix}"
         )
 
@@ -132,14 +137,18 @@ class Subject:
             argv = [*strace_command(trace), *launch.argv]
             traced = replace(launch, argv=argv, probe=lambda: trace.stat().st_size)
             execution = self._execute(traced, folder)
-            streams = map(os.path.realpath, [execution.stdout, execution.stderr, *stdin])
+            streams = [
+                os.path.realpath(str(p)) for p in (execution.stdout, execution.stderr, *stdin)
+            ]
             if trace.exists() and execution.exit_code is not None:
                 self.footprint = read_trace(trace, stage.directory, streams, execution.window)
                 trace.unlink()
         self._require_success(execution)
         self.workspace.remember(self.footprint)
         files, broken = fingerprints(stage, self._checked_files(), {}, str)
-        self._reference = Output(execution.exit_code, execution.stdout, execution.stderr, files, broken)
+        self._reference = Output(
+            execution.exit_code, execution.stdout, execution.stderr, files, broken
+        )
 
     def learn_output(self) -> None:
         """Run with the small environment that all modes share, adding what it turns out to need."""
@@ -160,7 +169,9 @@ class Subject:
         missing = [name for name, value in output.files.items() if value == ABSENT]
         if output.broken or (self.stage.workload.outputs and missing):
             problem = output.broken or f"it wrote no {missing[0]}"
-            raise ExitcostError(f"{self.stage.workload.name} ran natively, but {problem}. Check it.")
+            raise ExitcostError(
+                f"{self.stage.workload.name} ran natively, but {problem}. Check it."
+            )
         self._reference, self._learnt_at = output, time.monotonic()
 
     @property
@@ -207,7 +218,9 @@ class Subject:
             return known
         if output.exit_code is None:
             return Failure("timeout", execution.problem or f"no end after {timeout:.0f} s")
-        failure = exit_failure(output.exit_code, ending(output.stderr).strip() or ending(output.stdout))
+        failure = exit_failure(
+            output.exit_code, ending(output.stderr).strip() or ending(output.stdout)
+        )
         return replace(failure, cause="; ".join(filter(None, [execution.problem, failure.cause])))
 
     def _known_failure(self, execution: Execution) -> Failure | None:
@@ -232,7 +245,11 @@ class Subject:
         if wrong := wrong - self.varying:
             cause = f"wrong output: {', '.join(sorted(wrong)[:3])} differs from the native run"
             known = self._known_failure(execution)
-            failure = Failure(known.kind, f"{cause}; {known.cause}") if known else Failure("output", cause)
+            failure = (
+                Failure(known.kind, f"{cause}; {known.cause}")
+                if known
+                else Failure("output", cause)
+            )
             return Attempt(execution, failure, False)
         # An exit code that is an error natively too could hide one of Gramine's own.
         if (self.varying or output.exit_code) and (known := self._known_failure(execution)):
@@ -258,5 +275,4 @@ class Subject:
         stdin = [stage.path(stage.workload.stdin)] if stage.workload.stdin else []
         files = sorted({*self.footprint.read, *self.footprint.programs, *stdin})
         files = [path for path in files if "/__pycache__/" not in path]
-        definition = stage.workload.model_dump(exclude={"description", "timeout", "manifest", "storage"})
-        return digest(definition, stage.env, stage.passthrough, [(f, content(f)) for f in files])
+        return digest(stage.definition, stage.passthrough, [(f, content(f)) for f in files])

@@ -95,7 +95,8 @@ class Workspace:
         for path in sorted(self._removed):
             if not os.path.lexists(path):
                 raise ExitcostError(
-                    f"The command ran once and removed {path}, so it cannot run again. Make it keep "
+                    f"The command ran once and removed {path}, so it cannot run again. Make "
+                    "it keep "
                     "its input, or give a --prepare command that brings the file back."
                 )
         for path, written in leftovers.items():

@@ -47,7 +47,9 @@ class AddressSpace:
     def _remove(self, start: int, length: int) -> None:
         base = start
         if base not in self.regions:  # trimming the end of a region, as allocators do to align it
-            inside = (low for low, (n, _, _) in reversed(self.regions.items()) if low < start < low + n)
+            inside = (
+                low for low, (n, _, _) in reversed(self.regions.items()) if low < start < low + n
+            )
             base = next(inside, start)
         old, counted, reserved = self.regions.pop(base, (0, 0, False))
         self.mapped -= counted

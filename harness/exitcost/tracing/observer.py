@@ -229,7 +229,9 @@ def read_trace(
         position = 0
         with trace.open(encoding="latin-1", newline="\n") as stream:
             for line in stream:
-                observer.activities = both if window and window[0] <= position < window[1] else whole
+                observer.activities = (
+                    both if window and window[0] <= position < window[1] else whole
+                )
                 position += len(line)
                 yield line
 

@@ -45,7 +45,18 @@ def strace_problem() -> str | None:
 
 def strace_command(output: Path) -> list[str]:
     """Goes before a command. `-s 0` keeps the program's data and environment out of the trace."""
-    return [str(shutil.which("strace")), "-f", "-qq", "-i", "-y", "-s", "0", "-o", str(output), "--"]
+    return [
+        str(shutil.which("strace")),
+        "-f",
+        "-qq",
+        "-i",
+        "-y",
+        "-s",
+        "0",
+        "-o",
+        str(output),
+        "--",
+    ]
 
 
 def _number(text: str) -> int | None:
@@ -89,9 +100,7 @@ def unescape(text: str) -> str:
 
 def path_arguments(arguments: str) -> list[tuple[str | None, str]]:
     """Each quoted path, with the folder of the descriptor before it if there is one."""
-    return [
-        (unescape(folder) or None, unescape(path)) for folder, path in _PATH.findall(arguments)
-    ]
+    return [(unescape(folder) or None, unescape(path)) for folder, path in _PATH.findall(arguments)]
 
 
 def descriptor_target(arguments: str) -> str:

@@ -16,6 +16,10 @@ from exitcost.workloads.model import Workload
 MADAGASCAR_PAGE = "https://ahay.org/wiki/Installation"
 
 
+class MissingProgram(ExitcostError):
+    """A workload needs something that is not installed."""
+
+
 def _built_in_files() -> dict[str, Path]:
     paths = [*RESOURCES.glob("madagascar/*.toml"), *RESOURCES.glob("apps/**/*.toml")]
     return {path.stem: path for path in sorted(paths)}
@@ -70,12 +74,18 @@ def search_path(workload: Workload) -> str:
     return f"{folder}:{os.defpath}" if folder else path
 
 
+def _is_installed(name: str, path: str) -> bool:
+    if name.endswith(".h"):
+        return any(Path(folder, name).exists() for folder in ("/usr/include", "/usr/local/include"))
+    return bool(shutil.which(name, path=path))
+
+
 def missing_programs(workload: Workload) -> list[str]:
     """What must be installed before the workload can run."""
     if workload.suite == "madagascar" and not madagascar_bin():
         return ["Madagascar"]
     path = search_path(workload)
-    return [name for name in workload.requires if not shutil.which(name, path=path)]
+    return [name for name in workload.requires if not _is_installed(name, path)]
 
 
 def require_programs(workload: Workload) -> None:
@@ -86,7 +96,7 @@ def require_programs(workload: Workload) -> None:
     if workload.suite == "madagascar":
         fix = f"Install Madagascar ({MADAGASCAR_PAGE}) and set RSFROOT."
     ready = [other.name for other in built_in_workloads() if not missing_programs(other)]
-    raise ExitcostError(
+    raise MissingProgram(
         f"{workload.name} needs {', '.join(missing)}, which is not installed. {fix}\n"
         f"Apps that can run now: {', '.join(ready) or 'none, but `exitcost run -- CMD` can'}."
     )

@@ -1,6 +1,7 @@
 """Giving a workload its folder, inputs, environment and port."""
 
 import os
+import platform
 import re
 import shutil
 import socket
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from exitcost.errors import ExitcostError
 from exitcost.support.cache import cache_in_use, cache_path, cached_folder, lock_path
@@ -63,6 +65,12 @@ class Stage:
         """A folder that Gramine keeps in enclave memory."""
         return self.directory / "tmp" if self.workload.suite == "madagascar" else None
 
+    @property
+    def definition(self) -> dict[str, Any]:
+        """All that decides what the program does, apart from the files that it reads."""
+        unimportant = {"description", "timeout", "directory", "manifest", "storage"}
+        return self.workload.model_dump(exclude=unimportant) | {"environment": self.env}
+
     def path(self, name: str) -> str:
         """A file name of the workload's as an absolute path."""
         return os.path.normpath(self.directory / fill(name, self.values))
@@ -114,7 +122,9 @@ def _generate(workload: Workload) -> Path:
     sources = [workload.directory / name for name in workload.files]
     for source in sources:
         if not source.is_file():
-            raise ExitcostError(f"{workload.name} lists {source}, which is no file. Correct 'files'.")
+            raise ExitcostError(
+                f"{workload.name} lists {source}, which is no file. Correct 'files'."
+            )
 
     def make(folder: Path) -> None:
         stage = Stage(workload, folder, _environment(workload, folder, None))
@@ -151,15 +161,14 @@ def staged(workload: Workload, waiting: Callable[[], None] = lambda: None) -> It
     require_programs(workload)
     with cache_in_use():
         inputs = _generate(workload) if workload.runs_in_scratch else None
-        key = digest(workload.name, inputs) if inputs else digest(workload.directory)
+        # The nodes of a cluster may share the cache, and should not wait for each other.
+        key = (
+            digest(workload.name, inputs, platform.node()) if inputs else digest(workload.directory)
+        )
         directory = cache_path("inputs", f"run-{key}") if inputs else workload.directory
         with locked(lock_path(f"folder-{key}"), waiting=waiting):
             if inputs:
                 shutil.rmtree(directory, ignore_errors=True)
                 shutil.copytree(inputs, directory, symlinks=True)
             port = _free_port(key) if workload.server else None
-            try:
-                yield Stage(workload, directory, _environment(workload, directory, port), inputs, port)
-            finally:
-                if inputs:
-                    shutil.rmtree(directory, ignore_errors=True)
+            yield Stage(workload, directory, _environment(workload, directory, port), inputs, port)

@@ -1,0 +1,5 @@
+"""`python -m exitcost`."""
+
+from exitcost.cli import main
+
+main()

@@ -1,0 +1,47 @@
+"""For each workload: how much slower, why, and what to change."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from exitcost.analysis.advice import advise
+from exitcost.analysis.breakdown import breakdown
+from exitcost.analysis.remedies import Advice
+from exitcost.analysis.rows import Row, presentable
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`row` is the least altered SGX row among `rows`, or the first to fail if none ran."""
+
+    row: Row
+    rows: list[Row]
+    parts: dict[str, float] | None
+    advice: list[Advice]
+
+
+def by_workload(rows: Iterable[Row]) -> list[list[Row]]:
+    """The presentable rows, in groups that share a native baseline."""
+    groups = defaultdict(list)
+    for row in presentable(rows):
+        groups[row.series, row.stage].append(row)
+    return list(groups.values())
+
+
+def by_basis(rows: Iterable[Row]) -> list[list[Row]]:
+    """The SGX rows, in groups that share a workload and rest on the same evidence."""
+    groups = defaultdict(list)
+    for row in presentable(rows):
+        if row.mode == "sgx" and row.status != "skipped":
+            groups[row.series, row.stage, row.basis].append(row)
+    return list(groups.values())
+
+
+def answers(rows: Iterable[Row]) -> list[Answer]:
+    """One for each workload and kind of evidence."""
+    found = []
+    for group in by_workload(rows):
+        for alike in by_basis(group):
+            row = min(alike, key=lambda r: (not r.ok, bool(r.rpc_threads), len(r.changed)))
+            found.append(Answer(row, group, breakdown(row, group), advise(row, group)))
+    return found

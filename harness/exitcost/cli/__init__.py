@@ -1,0 +1,66 @@
+"""The command line. Commands import what they need when they run, to keep `--help` quick."""
+
+import errno
+import os
+import signal
+import sys
+from types import FrameType
+
+import click
+
+import exitcost
+from exitcost.cli import analyse, derive, machine, measure, research
+from exitcost.cli.parameters import Commands
+from exitcost.errors import ExitcostError
+
+
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(exitcost.__version__, prog_name="exitcost")
+def cli() -> None:
+    """What an unmodified Linux program costs in an SGX enclave under Gramine, and why.
+
+    Start with `exitcost run redis`, or `exitcost run -- YOUR COMMAND`.
+    """
+
+
+for module in (measure, derive, analyse, research, machine):
+    for command in module.COMMANDS:
+        cli.add_command(command)
+
+
+def _stop(number: int, _frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
+def _fail(message: str, code: int) -> None:
+    click.echo(f"exitcost: {message}".encode(errors="replace").decode(), err=True)
+    sys.exit(code)
+
+
+def main() -> None:
+    """Run a command, turning what the user can fix into a short message."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, _stop)
+    try:
+        sys.exit(cli.main(prog_name="exitcost", standalone_mode=False))
+    except ExitcostError as error:
+        _fail(str(error), 2)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        _fail("interrupted. The same command with the same --out goes on from here.", 130)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            fix = "Free some space (see `exitcost clean`); the same command and --out then go on."
+        else:
+            fix = "Check the path and its permissions."
+        name = (
+            f" {os.fsdecode(error.filename)}:"
+            if isinstance(error.filename, str | bytes | os.PathLike)
+            else ""
+        )
+        _fail(f"{name} {error.strerror or error}. {fix}".lstrip(), 2)

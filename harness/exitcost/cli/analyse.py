@@ -1,0 +1,139 @@
+"""The commands that read what is already there: stats, report and compare."""
+
+import re
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from exitcost.cli import parameters
+from exitcost.errors import ExitcostError
+
+
+@click.command()
+@click.argument(
+    "logs",
+    nargs=-1,
+    required=True,
+    type=click.Path(path_type=Path, allow_dash=True, readable=False),
+)
+@parameters.as_json
+def stats(logs: tuple[Path, ...], as_json: bool) -> int:
+    """Total the SGX statistics in Gramine logs; - is standard input."""
+    from exitcost.analysis.log_advice import advise_on_log, log_evidence
+    from exitcost.cli.console import Terminal
+    from exitcost.reporting.tables import Table, count, seconds
+    from exitcost.results.gramine_log import LogStats, parse_log
+    from exitcost.support.text import open_input, text_blocks
+
+    parsed = []
+    for path in logs:
+        with sys.stdin.buffer if str(path) == "-" else open_input(path) as stream:
+            parsed.append(parse_log(text_blocks(stream)))
+    terminal, total = Terminal(), sum(parsed, LogStats())
+    counted = {log_evidence(log) for log in parsed if log.totals}
+    if len(counted) > 1:
+        raise ExitcostError(
+            "Some of these logs are emulated and some are not, so they have no total. Give "
+            "them separately."
+        )
+
+    def summary(log: LogStats) -> dict[str, object]:
+        return log.counts() | {
+            "evidence": log_evidence(log),
+            "partial": log.partial,
+            "reason": log.reason,
+        }
+
+    advice = advise_on_log(total)
+    if as_json:
+        each = [{"path": str(path)} | summary(log) for path, log in zip(logs, parsed, strict=True)]
+        terminal.json(summary(total) | {"logs": each, "advice": [asdict(item) for item in advice]})
+        return int(not total.totals)
+    named = [*zip(map(str, logs), parsed, strict=True), *[("total", total)] * (len(logs) > 1)]
+    fields = ("eenter", "eexit", "aex", "sync_signals", "async_signals", "processes")
+    cells = [
+        [
+            name,
+            *(count(log.counts()[f]) for f in fields),
+            seconds(log.counts()["load_time_s"]),
+            log_evidence(log) or "as logged",
+        ]
+        for name, log in named
+    ]
+    notes = [f"{name}: {log.reason}" for name, log in named[: len(logs)] if log.reason]
+    notes += [
+        f"{name} is cut short, so its totals may be too low."
+        for name, log in named[: len(logs)]
+        if log.partial
+    ]
+    headings = [
+        "log",
+        "EENTER>",
+        "EEXIT>",
+        "AEX>",
+        "sync>",
+        "async>",
+        "processes>",
+        "load>",
+        "evidence",
+    ]
+    terminal.table(Table("SGX statistics", headings, cells, notes))
+    terminal.advice(advice)
+    return int(not total.totals)
+
+
+@click.command()
+@click.argument("folders", nargs=-1, required=True, type=parameters.PATH, metavar="DIR...")
+@parameters.output
+def report(folders: tuple[Path, ...], output: Path | None) -> None:
+    """Write an offline HTML page, with Markdown, CSV and figures beside it."""
+    from exitcost.reporting.report import write_report
+
+    click.echo(f"Wrote {write_report(folders, output)}.")
+
+
+@click.command()
+@click.argument("old", type=parameters.PATH)
+@click.argument("new", type=parameters.PATH)
+@click.option(
+    "--fail-above",
+    default="10%",
+    show_default=True,
+    metavar="PERCENT",
+    help="The growth that counts as a regression.",
+)
+@click.option("--exits-only", is_flag=True, help="Report times, but fail only on exits.")
+@parameters.as_json
+def compare(old: Path, new: Path, fail_above: str, exits_only: bool, as_json: bool) -> int:
+    """Compare two results folders, and exit with 1 on a real regression."""
+    from exitcost.analysis.compare import compare as compare_rows
+    from exitcost.api import load_rows
+    from exitcost.cli.console import Terminal
+    from exitcost.reporting.tables import comparison_table
+
+    percent = re.fullmatch(r"\s*(\d{1,6}(?:[.,]\d+)?)\s*(%?)\s*", fail_above, re.ASCII)
+    limit = float(percent[1].replace(",", ".")) if percent else None
+    if not percent or limit is None or (0 < limit < 1 and not percent[2]):
+        raise ExitcostError(
+            f"--fail-above {fail_above} is not clearly a percentage. Write it like 10%."
+        )
+    changes, notes = compare_rows(
+        load_rows(old), load_rows(new), limit / 100, gate_time=not exits_only
+    )
+    warnings = list(
+        dict.fromkeys([*(text for change in changes for text in change.warnings), *notes])
+    )
+    regression, terminal = any(change.regression for change in changes), Terminal()
+    for warning in warnings:
+        terminal.note(warning)
+    if as_json:
+        listed = [asdict(change) | {"regression": change.regression} for change in changes]
+        terminal.json({"regression": regression, "changes": listed, "warnings": warnings})
+    else:
+        terminal.table(comparison_table(changes))
+    return int(regression)
+
+
+COMMANDS = (stats, report, compare)

@@ -1,0 +1,101 @@
+"""The commands that write a file from a watched run: manifest and init."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from exitcost.cli import parameters
+from exitcost.errors import ExitcostError
+
+
+def _destination(arguments: dict[str, Any], name: str, suffix: str) -> Path:
+    """Checked before the program runs, so that it does not run in vain."""
+    path: Path = arguments["output"] or Path(name.replace("/", "_") + suffix)
+    if str(path) != "-" and os.path.lexists(path):
+        raise ExitcostError(f"{path} exists already. Move it away, or give another --output.")
+    return path
+
+
+def _write(path: Path, text: str) -> None:
+    from exitcost.support.files import write_new
+
+    if str(path) == "-":
+        click.echo(text, nl=False)
+    else:
+        write_new(path, text)
+        click.echo(f"Wrote {path}.")
+
+
+@click.command(cls=parameters.TakesProgram)
+@parameters.workload
+@parameters.output
+@parameters.profile
+def manifest(**arguments: Any) -> int:
+    """Write a manifest template for a command, for use with Gramine's own tools."""
+    from exitcost.cli.arguments import options_from, target_from
+    from exitcost.cli.console import Terminal
+    from exitcost.manifests.unsafe import listed_warnings
+    from exitcost.running.options import Mode, Variant
+    from exitcost.running.session import open_bench
+
+    with Terminal() as terminal, tempfile.TemporaryDirectory(prefix="exitcost-") as unused:
+        workload, settings = target_from(arguments, terminal).single()
+        path = _destination(arguments, workload.name, ".manifest.template")
+        with open_bench(
+            workload, options_from(arguments | {"out": Path(unused)}, "", terminal)
+        ) as bench:
+            gramine, evidence = bench.rig.gramine, bench.rig.device.evidence
+            usable: dict[Mode, object] = {
+                "direct": gramine and gramine.supports("direct"),
+                "sgx": evidence != "estimated",
+            }
+            failures = {
+                m: bench.fitter.confirm(Variant(m, settings)).failure for m in usable if usable[m]
+            }
+            text = bench.rig.source.export(
+                bench.rig.settings(Variant("sgx", settings)), path.parent
+            )
+    _write(path, text)
+    for mode, failure in failures.items():
+        where = "gramine-direct" if mode == "direct" else f"gramine-sgx ({evidence})"
+        terminal.note(
+            f"It fails under {where}: {failure.cause}." if failure else f"Confirmed under {where}."
+        )
+    if not failures:
+        terminal.note("It is not confirmed, as Gramine is not installed.")
+    terminal.note("\n  - ".join(["Unsafe for production:", *listed_warnings(text)]))
+    return int(any(failures.values()))
+
+
+@click.command(cls=parameters.TakesProgram)
+@parameters.program
+@parameters.output
+def init(**arguments: Any) -> None:
+    """Write a workload file for a command, to edit and then run."""
+    from exitcost.cli.arguments import target_from
+    from exitcost.cli.console import Terminal
+    from exitcost.running.subject import Subject
+    from exitcost.workloads.export import workload_text
+    from exitcost.workloads.staging import staged
+
+    workload = target_from(arguments, Terminal()).workload
+    path = _destination(arguments, workload.name, ".toml")
+    with staged(workload) as stage, tempfile.TemporaryDirectory(prefix="exitcost-") as folder:
+        subject = Subject(stage, Path(folder))
+        subject.trace()
+        native = subject.reference
+    stdin = workload.stdin and os.path.relpath(workload.stdin, workload.directory)
+    workload = workload.model_copy(update={"exit_code": native.exit_code, "stdin": stdin})
+    outputs = [name for name in native.files if (workload.directory / name).is_file()]
+    _write(
+        path,
+        workload_text(
+            workload, os.path.relpath(workload.directory, path.parent.resolve()), outputs
+        ),
+    )
+
+
+COMMANDS = (manifest, init)

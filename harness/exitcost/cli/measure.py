@@ -1,0 +1,165 @@
+"""The commands that time a workload: run, estimate, sweep and tune."""
+
+import sys
+from typing import Any
+
+import click
+
+from exitcost.cli import parameters
+
+
+def _offer_gramine(arguments: dict[str, Any]) -> None:
+    """Only to someone who is at a terminal to answer."""
+    from exitcost.cli.machine import install_gramine
+    from exitcost.errors import ExitcostError
+    from exitcost.host.gramine import find_gramine
+
+    here = not (arguments["host"] or arguments["slurm"] or arguments["as_json"])
+    wanted = arguments["sgx"] != "estimate" and arguments["mode"] != "native"
+    if not (here and wanted and sys.stdin.isatty() and sys.stderr.isatty()) or find_gramine():
+        return
+    if click.confirm("Gramine is not installed. Install its makers' package with apt?", err=True):
+        try:
+            with install_gramine.make_context("install-gramine", []) as context:
+                install_gramine.invoke(context)
+        except ExitcostError as error:
+            click.echo(f"{error}\nGoing on without it.", err=True)
+
+
+def _run(arguments: dict[str, Any]) -> int:
+    from exitcost.cli.arguments import options_from, parse_modes, run_jobs, target_from
+    from exitcost.cli.console import Terminal
+    from exitcost.cli.results import show_rows
+    from exitcost.running.job import Job
+    from exitcost.running.options import Variant
+
+    with Terminal() as terminal:
+        target = target_from(arguments, terminal)
+        workload, settings = target.single()
+        variants = [Variant(mode, settings) for mode in parse_modes(arguments["mode"])]
+        options = options_from(arguments, workload.name, terminal)
+        job = Job(
+            workload=workload, variants=variants, runs=arguments["runs"], manifest=target.manifest
+        )
+        rows = run_jobs([job], options, arguments)
+    show_rows(terminal, rows, options.out, arguments["as_json"])
+    return int(any(row.is_failure for row in rows))
+
+
+@click.command(cls=parameters.TakesProgram)
+@parameters.workload
+@parameters.own_manifest
+@parameters.mode
+@parameters.runs(10)
+@parameters.machine
+@parameters.elsewhere
+@parameters.as_json
+def run(**arguments: Any) -> int:
+    """Time a program natively, under gramine-direct and in an enclave."""
+    _offer_gramine(arguments)
+    return _run(arguments)
+
+
+@click.command(cls=parameters.TakesProgram)
+@parameters.workload
+@parameters.own_manifest
+@parameters.runs(5)
+@parameters.profile
+@click.option("--out", type=parameters.PATH, metavar="DIR", help="The results folder.")
+@parameters.as_json
+def estimate(**arguments: Any) -> int:
+    """Predict the cost from a native trace, without Gramine."""
+    from exitcost.errors import ExitcostError
+    from exitcost.tracing.strace import strace_problem
+
+    if problem := strace_problem():
+        raise ExitcostError(f"An estimate needs a trace, but {problem}.")
+    return _run(arguments | {"mode": "native,sgx", "sgx": "estimate"})
+
+
+@click.command(cls=parameters.TakesProgram)
+@parameters.workload
+@parameters.own_manifest
+@parameters.mode
+@parameters.runs(7)
+@click.option("--dry-run", is_flag=True, help="Print the plan and its length, and run nothing.")
+@parameters.machine
+@parameters.elsewhere
+@parameters.as_json
+def sweep(**arguments: Any) -> int:
+    """Time every combination of the values given.
+
+    Each setting takes a list: --rpc-threads 0,4,8 --enclave-size 256M,1G, which is the default.
+    """
+    from exitcost.cli.arguments import options_from, parse_modes, run_jobs, target_from
+    from exitcost.cli.console import Terminal
+    from exitcost.cli.results import show_plan, show_rows
+    from exitcost.tuning.sweep import DEFAULT_AXES, plan_grid
+
+    with Terminal() as terminal:
+        target = target_from(arguments, terminal, many=True)
+        options = options_from(arguments, target.workload.name, terminal)
+        swept = any(len(values) > 1 for values in target.axes.values())
+        named = target.axes.keys() & DEFAULT_AXES.keys()
+        axes = target.axes if swept or named else {**DEFAULT_AXES, **target.axes}
+        jobs = plan_grid(
+            target.workload,
+            axes,
+            parse_modes(arguments["mode"]),
+            arguments["runs"],
+            target.manifest,
+        )
+        rows = [] if arguments["dry_run"] else run_jobs(jobs, options, arguments)
+    if arguments["dry_run"]:
+        show_plan(terminal, jobs, options.profile, arguments["as_json"])
+        return 0
+    show_rows(terminal, rows, options.out, arguments["as_json"], cpu=True)
+    points = [row for row in rows if row.mode == rows[-1].mode]
+    return int(
+        all(row.is_failure for row in points) or any(row.output_matches is False for row in rows)
+    )
+
+
+@click.command(cls=parameters.TakesProgram)
+@parameters.workload
+@parameters.own_manifest
+@parameters.runs(7)
+@click.option("--allow-insecure", is_flag=True, help="Also apply changes that weaken protection.")
+@parameters.machine
+@parameters.as_json
+def tune(**arguments: Any) -> None:
+    """Find faster settings, prove them in fresh runs, and write the manifest.
+
+    Settings that you give are the baseline to start from.
+    """
+    from exitcost.analysis.advice import advise
+    from exitcost.cli.arguments import options_from, target_from
+    from exitcost.cli.console import Terminal
+    from exitcost.cli.results import note_caveats
+    from exitcost.reporting import tables
+    from exitcost.running.session import open_bench
+    from exitcost.tuning.output import write_tuning
+    from exitcost.tuning.tuner import Tuner
+
+    with Terminal() as terminal:
+        target = target_from(arguments, terminal)
+        workload, settings = target.single()
+        options = options_from(arguments, workload.name, terminal)
+        with open_bench(
+            workload, options, target.manifest.load() if target.manifest else None
+        ) as bench:
+            tuning = Tuner(bench, settings, arguments["runs"], arguments["allow_insecure"]).tune()
+            result = write_tuning(tuning, bench.rig.source, options.out)
+    note_caveats(terminal, [tuning.tuned])
+    if arguments["as_json"]:
+        terminal.json(result | {"out": str(options.out)})
+        return
+    terminal.table(tables.results_table(tuning.rows, cpu=True))
+    terminal.table(tables.breakdown_table(tuning.baseline, tuning.rows))
+    terminal.table(tables.recommendations_table(result))
+    terminal.advice(advise(tuning.tuned, tuning.rows))
+    terminal.say(tables.tuning_verdict(result), "bold")
+    terminal.say(f"The manifest is {result['manifest']}, with its diff beside it.")
+
+
+COMMANDS = (run, estimate, sweep, tune)

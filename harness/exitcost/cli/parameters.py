@@ -1,0 +1,157 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from exitcost.errors import suggestion
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+
+
+class Commands(click.Group):
+    """Suggests the command that was meant."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if (
+            args[0] not in self.commands
+            and not args[0].startswith("-")
+            and not ctx.resilient_parsing
+        ):
+            ctx.fail(f"There is no command '{args[0]}'. {suggestion(args[0], self.commands)}")
+        return super().resolve_command(ctx, args)
+
+
+class TakesProgram(click.Command):
+    """Passes all that follows `--` as the parameter `command`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        command = args[split + 1 :]
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = command
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def apply(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _complete_app(_ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    from exitcost.workloads.catalog import built_in_workloads
+
+    names = [workload.name for workload in built_in_workloads()] + list(
+        map(str, Path().glob("*.toml"))
+    )
+    return [name for name in names if name.startswith(start)]
+
+
+def runs(default: int) -> Callable[[Function], Function]:
+    """`--runs`, whose default differs between commands."""
+    return click.option(
+        "--runs",
+        type=click.IntRange(1, 1_000_000),
+        default=default,
+        show_default=True,
+        metavar="N",
+        help="Timed runs of each configuration.",
+    )
+
+
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."
+)
+profile = click.option(
+    "--profile",
+    metavar="NAME|FILE",
+    help="Hardware costs: icelake (default), skylake, none, or a TOML file.",
+)
+mode = click.option(
+    "--mode",
+    default="native,direct,sgx",
+    show_default=True,
+    metavar="LIST",
+    help="Modes to report.",
+)
+output = click.option("--output", "-o", type=PATH, metavar="FILE", help="The file to write.")
+program = _together(
+    click.option("--stdin", type=PATH, metavar="FILE", help="Feed this file to the program."),
+    click.option("--prepare", metavar="CMD", help="A shell command to run before every run."),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, 1e6, min_open=True),
+        metavar="SECONDS",
+        help="The deadline of one run.  [default: 300]",
+    ),
+)
+workload = _together(
+    click.argument("app", required=False, metavar="[APP|FILE.toml]", shell_complete=_complete_app),
+    program,
+    click.option("--rpc-threads", metavar="N", help="Exitless threads; 0 turns it off."),
+    click.option("--enclave-size", metavar="SIZE", help="A power of two, such as 256M."),
+    click.option(
+        "--storage",
+        metavar="KIND",
+        help="For the data: trusted, encrypted, or allowed (unprotected).",
+    ),
+    click.option(
+        "--set",
+        "assignments",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Any manifest key or workload knob.",
+    ),
+)
+own_manifest = _together(
+    click.option(
+        "--manifest", type=PATH, metavar="FILE", help="Use this manifest or template of yours."
+    ),
+    click.option(
+        "--define",
+        "-D",
+        "defines",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="A variable for that template.",
+    ),
+)
+machine = _together(
+    profile,
+    click.option(
+        "--sgx",
+        type=click.Choice(["auto", "hardware", "emulator", "estimate"]),
+        default="auto",
+        help="What gramine-sgx runs on.  [default: the best there is]",
+    ),
+    click.option(
+        "--debug-gramine",
+        type=PATH,
+        metavar="PREFIX",
+        envvar="EXITCOST_DEBUG_GRAMINE",
+        help="A debug Gramine to take counts from.",
+    ),
+    click.option("--pin", metavar="CPUS", help="Run on these CPUs only, such as 0-3,8."),
+    click.option(
+        "--out", type=PATH, metavar="DIR", help="The results folder; an existing one is resumed."
+    ),
+)
+elsewhere = _together(
+    click.option("--host", metavar="USER@BOX", help="Run there, over ssh."),
+    click.option("--slurm", is_flag=True, help="Run on exclusive Slurm nodes."),
+    click.option(
+        "--sbatch", multiple=True, metavar="OPTION=VALUE", help="For Slurm, such as partition=sgx."
+    ),
+)

@@ -1,0 +1,150 @@
+"""The commands that run fixed experiments: study, calibrate and hardware-check."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from exitcost.cli import parameters
+from exitcost.errors import ExitcostError, suggestion
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[unicamp|ibm|eleos|gramine]...")
+@click.option(
+    "--quick/--full", default=True, help="3 runs at small sizes (default), or 10 at large ones."
+)
+@click.option(
+    "--runs",
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    help="Timed runs of each configuration.",
+)
+@parameters.machine
+@parameters.elsewhere
+@parameters.as_json
+def study(names: tuple[str, ...], quick: bool, **arguments: Any) -> int:
+    """Rerun the published studies, and set our figures beside theirs.
+
+    The profile is skylake unless you name another, as they were all made on SGX1.
+    """
+    from exitcost.cli.arguments import options_from, run_jobs
+    from exitcost.cli.console import Terminal
+    from exitcost.cli.results import note_caveats, rows_json
+    from exitcost.reporting.tables import findings_table
+    from exitcost.studies.published import PROFILE, STUDIES, findings_of
+
+    names = tuple(name.lower() for name in names) or tuple(STUDIES)
+    for name in set(names) - STUDIES.keys():
+        raise ExitcostError(
+            f"There is no study '{name}'. "
+            + suggestion(name, STUDIES, f"Choose from {', '.join(STUDIES)}.")
+        )
+    findings, everything = {}, []
+    with Terminal() as terminal:
+        options = options_from(
+            arguments | {"profile": arguments["profile"] or PROFILE}, "study", terminal
+        )
+        for name in names:
+            jobs = STUDIES[name].jobs(arguments["runs"] or (3 if quick else 10), quick)
+            rows = run_jobs(
+                [job.model_copy(update={"optional": True}) for job in jobs], options, arguments
+            )
+            findings[name] = findings_of(STUDIES[name], rows)
+            everything += rows
+    note_caveats(terminal, everything)
+    if arguments["as_json"]:
+        terminal.json(
+            {"studies": findings, "results": rows_json(everything), "out": str(options.out)}
+        )
+    else:
+        for name, found in findings.items():
+            terminal.table(findings_table(STUDIES[name].title, found))
+        terminal.say(f"Results are in {options.out}; `exitcost report` plots them.")
+    return int(any(row.is_failure for row in everything))
+
+
+@click.command()
+@parameters.output
+@parameters.runs(7)
+@parameters.machine
+@parameters.as_json
+def calibrate(output: Path | None, **arguments: Any) -> None:
+    """Measure this machine's SGX costs, and write them as a profile."""
+    from exitcost.cli.arguments import options_from
+    from exitcost.cli.console import Terminal
+    from exitcost.reporting.tables import Table
+    from exitcost.studies.calibrate import calibrate as run_probes
+    from exitcost.studies.calibrate import profile_text
+    from exitcost.support.files import write_new
+
+    path = output or Path("calibrated.toml")
+    if os.path.lexists(path):
+        raise ExitcostError(f"{path} exists already. Move it away, or give another --output.")
+    with Terminal() as terminal:
+        profile = run_probes(
+            options_from(arguments, "calibrate", terminal), arguments["runs"], path.stem
+        )
+    write_new(path, profile_text(profile))
+    if arguments["as_json"]:
+        terminal.json(profile.model_dump() | {"path": str(path)})
+        return
+    cells = [
+        [name, f"{us:g}", profile.sources.get(name, "not available")]
+        for name, us in profile.cost_us
+    ]
+    terminal.table(
+        Table(profile.description, ["cost", "microseconds>", "source"], cells, [f"Wrote {path}."])
+    )
+
+
+@click.command("hardware-check")
+@parameters.runs(5)
+@parameters.profile
+@click.option(
+    "--debug-gramine",
+    type=parameters.PATH,
+    metavar="PREFIX",
+    envvar="EXITCOST_DEBUG_GRAMINE",
+    help="A debug Gramine to take counts from.",
+)
+@click.option(
+    "--out",
+    type=parameters.PATH,
+    metavar="DIR",
+    help="The results folder; an existing one is resumed.",
+)
+@parameters.as_json
+def hardware_check(**arguments: Any) -> None:
+    """On an SGX machine: run a short set measured and emulated, and print the errors."""
+    from exitcost.cli.arguments import options_from, run_jobs
+    from exitcost.cli.console import Terminal
+    from exitcost.host.machine import hardware_problem
+    from exitcost.studies.hardware_check import check_jobs, check_report, errors
+
+    if problem := hardware_problem():
+        raise ExitcostError(
+            f"This check needs SGX hardware, and {problem}. Run it on an SGX machine."
+        )
+    with Terminal() as terminal:
+        options, jobs = (
+            options_from(arguments, "hardware-check", terminal),
+            check_jobs(arguments["runs"]),
+        )
+        measured = run_jobs(jobs, replace(options, sgx="hardware"), {})
+        emulated = run_jobs(jobs, replace(options, sgx="emulator", debug_gramine=None), {})
+    if arguments["as_json"]:
+        terminal.json(
+            {
+                "errors": errors(measured, emulated),
+                "host": measured[0].host,
+                "tools": measured[-1].tools,
+            }
+        )
+    else:
+        click.echo(check_report(measured, emulated), nl=False)
+
+
+COMMANDS = (study, calibrate, hardware_check)

@@ -1,0 +1,215 @@
+"""The report: one offline page, with Markdown, CSV and figure files beside it."""
+
+import base64
+import hashlib
+import io
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+from matplotlib.figure import Figure
+
+from exitcost.analysis.answers import Answer, answers, by_basis, by_workload
+from exitcost.analysis.breakdown import PARTS, largest_cost
+from exitcost.analysis.frames import rows_frame
+from exitcost.analysis.rows import Row, presentable, summarise
+from exitcost.errors import ExitcostError
+from exitcost.reporting import plots, style, sweep_plots, tables
+from exitcost.results.store import stored_records
+from exitcost.support.files import replace_file, sha256_of
+from exitcost.tuning.output import stored_tunings
+
+MAX_SWEEP_PLOTS = 3
+"""Of each kind. The notebooks draw any others."""
+MAX_TABLES = 200
+_LEDGER = ".written.json"
+_FORMATS = {
+    ".html": "report.html",
+    ".htm": "report.html",
+    ".md": "report.md",
+    ".csv": "results.csv",
+}
+
+
+def _figures(rows: Sequence[Row]) -> Iterator[tuple[str, Figure]]:
+    overall = {
+        "slowdown": plots.slowdown_plot,
+        "breakdown": plots.breakdown_plot,
+        "exits": plots.exits_plot,
+    }
+    for name, plot in overall.items():
+        if figure := plot(rows):
+            yield name, figure
+    groups = by_basis(rows)
+    natives = {(row.series, row.stage): row for row in rows if row.mode == "native"}
+    kinds = {
+        "sweep": map(sweep_plots.heat_map, groups),
+        "exitless": map(sweep_plots.exitless_plot, groups),
+        "startup": map(sweep_plots.startup_plot, groups),
+        "sizes": (
+            sweep_plots.metric_plot(natives[key], g[0])
+            for g in groups
+            if (key := (g[0].series, g[0].stage)) in natives
+        ),
+    }
+    for name, drawn in kinds.items():
+        limit = MAX_SWEEP_PLOTS * (3 if name == "sizes" else 1)
+        for number, figure in enumerate(islice(filter(None, drawn), limit), 1):
+            yield f"{name}-{number}", figure
+
+
+@style.styled()
+def _images(figure: Figure) -> dict[str, bytes]:
+    images = {}
+    for kind, metadata in (("png", {"Software": None}), ("svg", {"Date": None, "Creator": None})):
+        stream = io.BytesIO()
+        figure.savefig(stream, format=kind, metadata=metadata, dpi=200)
+        figure.set_layout_engine("none")  # laying it out takes longer than drawing it
+        images[kind] = stream.getvalue()
+    return images
+
+
+def _summary(answer: Answer, tuning: dict[str, Any] | None) -> dict[str, Any]:
+    row, parts = answer.row, answer.parts
+    why = row.cause or ""
+    if parts and row.median_s:
+        cost = largest_cost(parts)
+        why = (
+            f"{PARTS[cost]} takes {parts[cost] / row.median_s:.0%} of "
+            f"{tables.seconds(row.median_s)}"
+        )
+    changes = [f"{item.title}: {item.sign}. {item.action}" for item in answer.advice]
+    return {
+        "title": tables.title_of(row),
+        "slowdown": tables.ratio(row.slowdown, row.slowdown_ci) if row.ok else row.status,
+        "basis": row.basis,
+        "why": why,
+        "changes": [tables.tuning_verdict(tuning), *changes] if tuning else changes,
+    }
+
+
+def machine_lines(rows: Sequence[Row]) -> list[str]:
+    """One line for each machine and set of tools."""
+    described = (
+        f"{row.host['cpu']}, {row.host['cores']} cores, {row.host['memory_gib']} GiB, Linux "
+        f"{row.host['kernel']}; "
+        + ", ".join(
+            f"{name} {version}" for name, version in row.tools.items() if isinstance(version, str)
+        )
+        for row in [row for row in rows if row.mode == "sgx"] or rows
+    )
+    return list(dict.fromkeys(described))
+
+
+def _csv(rows: Sequence[Row]) -> str:
+    """A spreadsheet takes text that starts with one of these signs for a formula."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) else cell
+
+    frame = rows_frame(rows)
+    for column in ("app", "basis", "cause", "knobs", "changed"):
+        frame[column] = frame[column].map(as_text)
+    return frame.to_csv(index=False)
+
+
+def markdown_text(text: object) -> str:
+    """Text that Markdown will show as it is."""
+    plain = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;")
+    return re.sub(r"[\\`*|#]|\](?=[(\[:])|(?<!\w)_|_(?!\w)", r"\\\g<0>", plain)
+
+
+def _templates(html: bool) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=jinja2.StrictUndefined,
+        autoescape=html,
+        finalize=None if html else markdown_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+def markdown_table(table: tables.Table) -> str:
+    """One table, to paste into an issue."""
+    return _templates(html=False).get_template("table.md.j2").render(table=table)
+
+
+def _contents(folders: Sequence[Path], assets: str) -> tuple[dict[str, bytes], bytes]:
+    """The files of the assets folder, and the Markdown as it must read from outside it."""
+    rows = presentable(summarise(stored_records(*folders)))
+    if not rows:
+        raise ExitcostError(
+            f"{folders[0]} holds no finished run. Run the command again with that --out."
+        )
+    tunings = {(t["app"], t["basis"]): t for t in stored_tunings(*folders)}
+    found = sorted(answers(rows), key=lambda answer: -(answer.row.slowdown or float("inf")))
+    files, figures = {"results.csv": _csv(rows).encode()}, []
+    for name, figure in _figures(rows):
+        images = _images(figure)
+        files |= {f"{name}.{kind}": image for kind, image in images.items()}
+        figures.append(
+            {
+                "name": name,
+                "title": figure.get_suptitle().replace("\n", ". "),
+                "svg": base64.b64encode(images["svg"]).decode(),
+            }
+        )
+    groups = by_workload(rows)
+    values = {
+        "answers": [_summary(a, tunings.get((a.row.app, a.row.basis))) for a in found[:MAX_TABLES]],
+        "evidence": sorted(
+            {row.evidence for row in rows if row.mode == "sgx" and row.status != "skipped"}
+        ),
+        "tunings": [(t["app"], tables.recommendations_table(t)) for t in tunings.values()],
+        "figures": figures,
+        "tables": [
+            table
+            for group in groups[:MAX_TABLES]
+            for table in (tables.results_table(group, cpu=True), tables.metrics_table(group))
+            if table
+        ],
+        "left_out": max(0, len(groups) - MAX_TABLES),
+        "runs": sum(row.runs for row in rows),
+        "machines": machine_lines(rows),
+    }
+    markdown = _templates(html=False).get_template("report.md.j2")
+    files["report.html"] = (
+        _templates(html=True).get_template("report.html.j2").render(values).encode()
+    )
+    files["report.md"] = markdown.render(values, assets="").encode()
+    return files, markdown.render(values, assets=f"{quote(assets)}/").encode()
+
+
+def write_report(folders: Sequence[Path], output: Path | None) -> Path:
+    """Write every form of the report, replacing only files that are as an earlier one left them."""
+    if output and output.suffix.lower() not in _FORMATS:
+        raise ExitcostError(
+            f"Cannot tell the format of {output}. End its name in .html, .md or .csv."
+        )
+    first = folders[0].parent if folders[0].is_file() else folders[0]
+    assets = output.with_name(f"{output.stem}-files") if output else first / "report"
+    contents, linked_markdown = _contents(folders, assets.name)
+    files = {assets / name: content for name, content in contents.items()}
+    if output:
+        name = _FORMATS[output.suffix.lower()]
+        files[output] = linked_markdown if name == "report.md" else contents[name]
+    ledger = assets / _LEDGER
+    ours = set(json.loads(ledger.read_text())) if ledger.is_file() else set()
+    ours |= {hashlib.sha256(content).hexdigest() for content in files.values()}
+    for path in files:
+        if os.path.lexists(path) and not (path.is_file() and sha256_of(path) in ours):
+            raise ExitcostError(
+                f"{path} is not as exitcost left it. Move it away, or give another --output."
+            )
+    replace_file(ledger, json.dumps(sorted(ours)))
+    for path, content in files.items():
+        replace_file(path, content)
+    return output or assets / "report.html"

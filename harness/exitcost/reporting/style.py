@@ -1,0 +1,63 @@
+"""What all plots share: type, colours, and the label that says what they rest on."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import matplotlib
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from exitcost.analysis.rows import Row
+
+# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = (
+    *("#0072B2", "#E69F00", "#009E73", "#D55E00"),
+    *("#CC79A7", "#56B4E9", "#F0E442"),
+)
+GREY = "#777777"
+COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)
+MARKERS = "osD^vP"
+WIDTH = 7.0
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Settings for drawing and saving, which leave a notebook's own as they were."""
+    with matplotlib.rc_context(
+        {
+            "font.size": 9,
+            "axes.titlesize": 9,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.axisbelow": True,
+            "grid.color": "#e6e6e6",
+            "legend.frameon": False,
+            "legend.fontsize": 8,
+            "text.parse_math": False,  # a $ in a workload's name is a $
+            "svg.hashsalt": "exitcost",
+        }
+    ):
+        yield
+
+
+def new_figure(title: str, rows: Sequence[Row], height: float) -> Figure:
+    """An empty figure under its title and the evidence of `rows`."""
+    figure = Figure(figsize=(WIDTH, height), dpi=150, layout="constrained")
+    bases = dict.fromkeys(row.basis for row in rows if row.mode == "sgx")
+    figure.suptitle(f"{title}\nSGX figures: {'; '.join(bases)}", fontsize=10)
+    return figure
+
+
+def shortened(text: str, width: int = 44) -> str:
+    """A label that leaves room for the data."""
+    return text if len(text) <= width else f"{text[: width // 2 - 1]}\u2026{text[-width // 2 :]}"
+
+
+def plain_log_ticks(axis: Axis, suffix: str = "") -> None:
+    """Ordinary numbers on a logarithmic axis."""
+    low, high = axis.get_view_interval()
+    steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}{suffix}"))
+    axis.set_minor_formatter(NullFormatter())

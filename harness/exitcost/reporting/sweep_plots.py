@@ -1,0 +1,191 @@
+"""Plots of one workload's sweep. Each takes a group from `by_basis`, and may return None."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+
+from exitcost.analysis.rows import Row
+from exitcost.analysis.startup import startup_line
+from exitcost.manifests.settings import RPC_THREADS, describe, shown
+from exitcost.reporting import style
+from exitcost.reporting.tables import ratio, significant, title_of
+from exitcost.support.sizes import PAGE, format_size
+
+_MAX_CELLS = 12
+
+
+def _others(row: Row, key: str) -> str:
+    return describe({name: value for name, value in row.changed.items() if name != key})
+
+
+@style.styled()
+def heat_map(rows: Sequence[Row]) -> Figure | None:
+    """Slowdown over the first swept setting and all the others."""
+    swept = [
+        key for key in rows[0].changed if len({shown(row.changed.get(key)) for row in rows}) > 1
+    ]
+    values = [row.slowdown for row in rows if row.slowdown]
+    if not swept or not values or any(row.changed.keys() != rows[0].changed.keys() for row in rows):
+        return None
+    cells = {
+        (_others(row, swept[0]), describe({swept[0]: row.changed[swept[0]]})): row for row in rows
+    }
+    lines = list(dict.fromkeys(line for line, _ in cells))[: 2 * _MAX_CELLS]
+    columns = list(dict.fromkeys(column for _, column in cells))[:_MAX_CELLS]
+    figure = style.new_figure(
+        f"{style.shortened(title_of(rows[0]))}: slowdown by setting", rows, 1.3 + 0.55 * len(lines)
+    )
+    axes = figure.subplots()
+    grid = [[cells.get((line, column)) for column in columns] for line in lines]
+    norm = LogNorm(min(values) / 1.05, max(values) * 1.05)
+    axes.imshow(
+        [[row.slowdown or np.nan if row else np.nan for row in line] for line in grid],
+        cmap="Blues",
+        norm=norm,
+        aspect="auto",
+    )
+    for (y, x), row in (
+        (place, grid[place[0]][place[1]]) for place in np.ndindex(len(lines), len(columns))
+    ):
+        if row:
+            text = (
+                ratio(row.slowdown, row.slowdown_ci).replace(" [", "\n[") if row.ok else row.status
+            )
+            dark = row.slowdown and norm(row.slowdown) > 0.6
+            axes.text(
+                x, y, text, ha="center", va="center", fontsize=8, color="white" if dark else "black"
+            )
+    name = columns[0].partition("=")[0]
+    axes.set_xticks(range(len(columns)), [column.partition("=")[2] for column in columns])
+    axes.set_yticks(range(len(lines)), [style.shortened(line) for line in lines])
+    axes.set_xlabel(f"{name} (darker is slower; brackets: 95% interval)")
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    return figure
+
+
+@style.styled()
+def exitless_plot(rows: Sequence[Row]) -> Figure | None:
+    """What RPC threads do to time, CPU and exits."""
+    lines: dict[str, list[Row]] = {}
+    for row in sorted((row for row in rows if row.slowdown), key=lambda row: row.rpc_threads or 0):
+        lines.setdefault(_others(row, RPC_THREADS), []).append(row)
+    lines = {name: line for name, line in lines.items() if len({r.rpc_threads for r in line}) > 1}
+    if not lines:
+        return None
+    title = f"{style.shortened(title_of(rows[0]))}: Exitless on {rows[0].host['cores']} cores"
+    figure = style.new_figure(title, rows, 3.1)
+    panels = figure.subplots(1, 3, squeeze=False)[0]
+    for (name, line), colour, marker in zip(
+        lines.items(), style.COLOURS, style.MARKERS, strict=False
+    ):
+        threads = [row.rpc_threads or 0 for row in line]
+        for axes, field in zip(panels, ("slowdown", "cpu_s", "eexit"), strict=True):
+            values = np.array([getattr(row, field) for row in line], dtype=float)
+            axes.plot(
+                threads,
+                values,
+                marker=marker,
+                color=colour,
+                markersize=4,
+                label=name if field == "eexit" else None,
+            )
+            axes.set_xticks(threads)
+        low, high = zip(*(row.slowdown_ci or (np.nan, np.nan) for row in line), strict=True)
+        panels[0].vlines(threads, low, high, color=colour, linewidth=1)
+    for axes, label in zip(
+        panels, ("slowdown (95% interval)", "CPU time (s)", "EEXIT count"), strict=True
+    ):
+        axes.set(xlabel="RPC threads", ylabel=label, ylim=(0, axes.get_ylim()[1] * 1.05))
+        axes.grid()
+    if any(lines):
+        figure.legend(loc="outside lower center", ncols=3)
+    return figure
+
+
+@style.styled()
+def startup_plot(rows: Sequence[Row]) -> Figure | None:
+    """Start-up against the enclave's size, with its fitted line."""
+    if not (line := startup_line(rows)):
+        return None
+    figure = style.new_figure(
+        f"{style.shortened(title_of(rows[0]))}: start-up against enclave size", rows, 3.1
+    )
+    axes = figure.subplots()
+    pages, seconds = (np.array(values) for values in zip(*line.points, strict=True))
+    reach = np.array([0, pages.max() * 1.04])
+    fit = f"{line.intercept_s * 1e3:.0f} ms + {significant(line.us_per_page)} \u00b5s a page"
+    axes.plot(
+        reach,
+        line.intercept_s + reach * line.us_per_page / 1e6,
+        color=style.GREY,
+        linewidth=1,
+        label=fit,
+    )
+    axes.plot(pages, seconds, "o", color=style.BLUE, markersize=5, label="median start-up")
+    for count, time in dict(line.points).items():
+        axes.annotate(
+            format_size(count * PAGE),
+            (count, time),
+            (4, -11),
+            textcoords="offset points",
+            fontsize=8,
+        )
+    axes.set(
+        xlabel="enclave pages of 4 KB",
+        ylabel="start-up (s)",
+        xlim=(0, reach[1] * 1.04),
+        ylim=(0, None),
+    )
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.grid()
+    axes.legend()
+    return figure
+
+
+@style.styled()
+def metric_plot(native: Row, sgx: Row) -> Figure | None:
+    """The metrics that a workload reports as `name form@size`, one panel for each name."""
+    panels: dict[str, dict[str, list[int]]] = {}
+    for key in sorted(sgx.metrics.keys() & native.metrics.keys()):
+        name, _, size = key.rpartition("@")
+        if name and size.isdecimal():
+            panels.setdefault(name.partition(" ")[0], {}).setdefault(name, []).append(int(size))
+    if not 0 < len(panels) <= 3:
+        return None
+    figure = style.new_figure(f"{style.shortened(title_of(sgx), 60)}: against size", [sgx], 3.3)
+    for axes, (title, curves) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+    ):
+        last = list(curves)[-1]
+        drawn = [("native", native, last, style.GREY, "x")]
+        drawn += [
+            (f"SGX {name.partition(' ')[2]}", sgx, name, colour, marker)
+            for name, colour, marker in zip(curves, style.COLOURS, style.MARKERS, strict=False)
+        ]
+        for label, row, name, colour, marker in drawn:
+            sizes = sorted(curves[name])
+            axes.plot(
+                sizes,
+                [row.metrics[f"{name}@{s}"] for s in sizes],
+                color=colour,
+                marker=marker,
+                markersize=4,
+                linewidth=1,
+                label=label.replace("_", " ") if title == next(iter(panels)) else None,
+            )
+        sizes = sorted(curves[last])[:: 2 if len(panels) == 3 else 1]
+        axes.set(
+            xscale="log",
+            yscale="log",
+            xlabel="size",
+            ylabel="{} ({})".format(*title.rpartition("_")[::2]),
+        )
+        axes.set_xticks(sizes, [format_size(size) for size in sizes])
+        axes.set_xticks([], minor=True)
+        style.plain_log_ticks(axes.yaxis)
+        axes.grid()
+    figure.legend(loc="outside lower center", ncols=4)
+    return figure

@@ -1,0 +1,267 @@
+"""Results as tables of plain text cells, for the terminal, Markdown and HTML alike."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from exitcost.analysis.breakdown import PARTS, breakdown
+from exitcost.analysis.compare import Change, Comparison
+from exitcost.analysis.rows import Row
+from exitcost.manifests.settings import describe
+from exitcost.support.sizes import format_size
+
+UNKNOWN = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A heading that ends in `>` belongs to a column of numbers."""
+
+    title: str
+    headings: Sequence[str]
+    cells: Sequence[Sequence[str]]
+    notes: Sequence[str] = field(default_factory=list)
+
+    @property
+    def columns(self) -> list[tuple[str, bool]]:
+        """Each heading, and whether its column is aligned to the right."""
+        return [(heading.removesuffix(">"), heading.endswith(">")) for heading in self.headings]
+
+    def without_empty_columns(self) -> "Table":
+        """The table less the columns in which nothing is known."""
+        kept = [
+            n
+            for n in range(len(self.headings))
+            if any(line[n] not in (UNKNOWN, "") for line in self.cells)
+        ]
+        cells = [[line[n] for n in kept] for line in self.cells]
+        return Table(self.title, [self.headings[n] for n in kept], cells, self.notes)
+
+
+def seconds(value: float | None) -> str:
+    """Three significant digits, in a unit that suits."""
+    if value is None:
+        return UNKNOWN
+    if abs(value) < 0.9995:
+        return f"{value * 1000:.3g} ms" if abs(value) >= 1e-5 else "0 ms"
+    return f"{value:.3g} s" if abs(value) < 999 else f"{value:,.0f} s"
+
+
+def significant(value: float) -> str:
+    """Three digits or more, never with an exponent."""
+    return (
+        f"{value:,.0f}"
+        if abs(value) >= 99.95
+        else f"{value:.1f}"
+        if abs(value) >= 9.995
+        else f"{value:.2f}"
+    )
+
+
+def ratio(value: float | None, interval: Sequence[float] | None = None) -> str:
+    """A factor with its interval."""
+    if value is None:
+        return UNKNOWN
+    if not interval or interval[0] == interval[1]:
+        return f"{significant(value)}x"
+    return f"{significant(value)}x [{significant(interval[0])}, {significant(interval[1])}]"
+
+
+def count(value: int | None) -> str:
+    """A count, which is not 0 when it is unknown."""
+    return UNKNOWN if value is None else f"{value:,}"
+
+
+def _verdict(row: Row) -> str:
+    if not row.ok:
+        return "WRONG" if row.output_matches is False else row.status
+    return "varies" if row.output_varies else "same" if row.output_matches else UNKNOWN
+
+
+def _evidence(row: Row) -> str:
+    if row.status == "skipped":
+        return UNKNOWN
+    other = row.counts_evidence not in (None, row.evidence)
+    return f"{row.basis}; counts {row.counts_evidence}" if other else row.basis
+
+
+def _notes(rows: Sequence[Row]) -> list[str]:
+    notes = []
+    for row in rows:
+        if row.cause:
+            notes.append(f"{row.label}: {row.status}: {row.cause}.")
+        if row.output_varies:
+            notes.append(
+                "The native output varies from run to run, so this was not compared: "
+                f"{', '.join(row.output_varies[:5])}."
+            )
+        if row.estimate:
+            notes.append(
+                "Estimated needs: an enclave of "
+                f"{format_size(row.estimate['min_enclave_size'])} with "
+                f"{row.estimate['min_threads']} thread slots. An estimate's brackets are a "
+                "range, not an interval."
+            )
+        notes += row.warnings
+    return list(dict.fromkeys(notes))
+
+
+def title_of(row: Row) -> str:
+    """The workload and its size."""
+    return f"{row.app} ({describe(row.knobs)})" if row.knobs else row.app
+
+
+def results_table(rows: Sequence[Row], *, cpu: bool = False) -> Table:
+    """The rows of one workload."""
+    headings = [
+        "mode",
+        "median>",
+        "slowdown [95%]>",
+        "start-up>",
+        "CPU>",
+        "EENTER>",
+        "EEXIT>",
+        "AEX>",
+        "output",
+        "evidence",
+    ]
+    cells = [
+        [
+            row.label,
+            seconds(row.median_s),
+            ratio(row.slowdown, row.slowdown_ci),
+            seconds(row.startup_s),
+            seconds(row.cpu_s if cpu or any(other.rpc_threads for other in rows) else None),
+            *map(count, (row.eenter, row.eexit, row.aex)),
+            _verdict(row),
+            _evidence(row),
+        ]
+        for row in rows
+    ]
+    return Table(title_of(rows[0]), headings, cells, _notes(rows)).without_empty_columns()
+
+
+def metrics_table(rows: Sequence[Row]) -> Table | None:
+    """What the workload reported itself, such as requests a second."""
+    names = list(dict.fromkeys(name for row in rows for name in row.metrics))
+    cells = [
+        [
+            row.label,
+            *(significant(row.metrics[n]) if n in row.metrics else UNKNOWN for n in names),
+            row.basis,
+        ]
+        for row in rows
+        if row.metrics
+    ]
+    if not 0 < len(names) <= 12:
+        return None
+    return Table(
+        "As the workload reports it", ["mode", *(f"{n}>" for n in names), "evidence"], cells
+    )
+
+
+def breakdown_table(row: Row, rows: Sequence[Row]) -> Table | None:
+    """Where the time of one SGX row goes."""
+    if not (parts := breakdown(row, rows)):
+        return None
+    total = sum(parts.values())
+    cells = [
+        [PARTS[name], seconds(value), f"{value / total:.0%}"]
+        for name, value in parts.items()
+        if abs(value) >= total / 200
+    ]
+    return Table(
+        f"Where the time goes: {row.label}, {row.basis}", ["part", "time>", "share>"], cells
+    )
+
+
+def recommendations_table(tuning: Mapping[str, Any]) -> Table:
+    """A tuning's recommendations, best first, and Exitless whether or not it is one."""
+    items = list(tuning["recommendations"])
+    recommended = len(items)
+    if tuning["exitless"] not in items:
+        items.append(tuning["exitless"])
+    cells, notes = [], []
+    for number, item in enumerate(items):
+        cpu = item["cpu_price_s"]
+        verdict = (
+            "applied" if item["applied"] else "not applied" if number < recommended else "no gain"
+        )
+        change = describe(item["settings"])
+        cells.append(
+            [
+                change,
+                ratio(item["gain"], item["gain_ci"]),
+                UNKNOWN if cpu is None else "+" * (cpu > 0) + seconds(cpu),
+                "weaker" if item["security_price"] else "same",
+                verdict if item["status"] == "ok" else item["status"],
+                tuning["basis"],
+            ]
+        )
+        withheld = (
+            verdict == "not applied" and item["security_price"] and "--allow-insecure applies it"
+        )
+        details = (item["reason"], item["cause"], item["caveat"], item["security_price"], withheld)
+        notes.append(f"{change}: {'; '.join(str(text) for text in details if text)}.")
+    headings = ["change", "gain [95%]>", "CPU>", "security", "verdict", "evidence"]
+    return Table("Recommendations", headings, cells, notes)
+
+
+def tuning_verdict(tuning: Mapping[str, Any]) -> str:
+    """The answer in one sentence."""
+    before, after = map(ratio, tuning["slowdown"])
+    if not any(item["applied"] for item in tuning["recommendations"]):
+        return (
+            f"Leave it as it is: no safe change beat the noise. It runs at {after} "
+            f"native time, {tuning['basis']}."
+        )
+    speedup = ratio(tuning["speedup"], tuning["speedup_ci"])
+    return (
+        f"Tuning makes it {speedup} faster: from {before} to {after} native time, "
+        f"{tuning['basis']}."
+    )
+
+
+def comparison_table(comparisons: Sequence[Comparison]) -> Table:
+    """New over old."""
+
+    def change(value: Change | None) -> str:
+        if not value:
+            return UNKNOWN
+        interval = (
+            " [{:+.1%}, {:+.1%}]".format(*(end - 1 for end in value.ratio_ci))
+            if value.ratio_ci
+            else ""
+        )
+        return f"{value.ratio - 1:+.1%}{interval}"
+
+    cells = [
+        [
+            f"{item.app} {item.label}",
+            change(item.time),
+            change(item.eexit),
+            "BROKE" if item.broke else "REGRESSION" if item.regression else "ok",
+            " to ".join(dict.fromkeys([item.old_evidence, item.new_evidence])),
+        ]
+        for item in comparisons
+    ]
+    causes = [f"{item.app} {item.label}: {item.broke}." for item in comparisons if item.broke]
+    return Table(
+        "Changes", ["run", "time [95%]>", "EEXIT [95%]>", "verdict", "evidence"], cells, causes
+    )
+
+
+def findings_table(title: str, findings: Sequence[Mapping[str, Any]]) -> Table:
+    """A study's published figures beside ours."""
+    cells = [
+        [
+            item["finding"],
+            item["published"],
+            item["ours"] or f"skipped: {item['skipped']}",
+            (item["evidence"] or UNKNOWN) + " *" * item["profile_input"],
+        ]
+        for item in findings
+    ]
+    marked = any(item["profile_input"] for item in findings)
+    notes = ["* The profile supplies this figure, so agreement confirms nothing."] * marked
+    return Table(title, ["finding", "published (measured)", "ours", "evidence"], cells, notes)

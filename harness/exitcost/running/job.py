@@ -1,0 +1,53 @@
+"""A job: configurations of one workload that are measured together, against one baseline."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from exitcost.analysis.rows import Row
+from exitcost.host.gramine import find_gramine
+from exitcost.manifests.user import UserManifest
+from exitcost.running.options import Options, Variant
+from exitcost.running.session import open_bench
+from exitcost.workloads.catalog import MissingProgram
+from exitcost.workloads.model import Workload
+
+
+class ManifestFile(BaseModel):
+    """The user's own manifest, with what it takes to expand and run it."""
+
+    path: Path
+    defines: dict[str, str] = {}
+    command: list[str] = []
+
+    def load(self) -> UserManifest:
+        """Read it for the Gramine on this machine."""
+        return UserManifest.load(self.path, self.defines, self.command, find_gramine())
+
+
+class Job(BaseModel):
+    """Plain data, so that it can be sent to another machine."""
+
+    workload: Workload
+    variants: list[Variant]
+    runs: int
+    manifest: ManifestFile | None = None
+    stage: str = "main"
+    startup: bool = True
+    """Whether to time start-up apart, which takes a second enclave for each variant."""
+    optional: bool = False
+    """Whether a missing program skips the job, rather than ending the command."""
+
+
+def run_job(job: Job, options: Options) -> list[Row]:
+    """One row for each variant; none if the job is skipped."""
+    try:
+        with open_bench(
+            job.workload, options, job.manifest.load() if job.manifest else None
+        ) as bench:
+            return bench.measure(job.variants, job.runs, stage=job.stage, startup=job.startup)
+    except MissingProgram as error:
+        if not job.optional:
+            raise
+        options.note(f"Skipped: {str(error).splitlines()[0]}")
+        return []

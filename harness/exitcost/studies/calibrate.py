@@ -1,0 +1,127 @@
+"""Measuring a machine's SGX costs with small probes, as a profile for the emulator."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import tomli_w
+
+from exitcost.analysis.rows import Row
+from exitcost.emulation.profile import Costs, Profile, load_profile
+from exitcost.errors import ExitcostError
+from exitcost.host.gramine import find_gramine
+from exitcost.host.machine import describe_host, epc_bytes, memory_bytes
+from exitcost.manifests.settings import EDMM, ENCLAVE_SIZE, MAX_THREADS, Settings
+from exitcost.running.device import choose_device
+from exitcost.running.job import run_job
+from exitcost.running.options import Options
+from exitcost.studies.probes import NoRow, find, job, metric, sweep
+from exitcost.support.sizes import GIB, MIB, PAGE, format_size, power_of_two
+
+_CLOCK_MONOTONIC_COARSE = 6  # its resolution is the kernel's tick
+_MEASURED_PAGES_PER_SLOT = 90
+_SMALL, _LARGE, _SLOTS = 64 * MIB, GIB, 200
+_STARTS = [
+    {ENCLAVE_SIZE: format_size(size), MAX_THREADS: 4 + slots}
+    for size, slots in ((_SMALL, 0), (_LARGE, 0), (_LARGE, _SLOTS))
+]
+_PAGES: list[Settings] = [{ENCLAVE_SIZE: "64M"}, {ENCLAVE_SIZE: "64M", EDMM: True}]
+
+
+def _call_costs(rows: Sequence[Row], free: Sequence[Row]) -> dict[str, float]:
+    """`free` is the emulator with no costs: what is left is Gramine's own work."""
+    real, bare = find(rows, "probe", test="traps"), find(free, "probe", test="traps")
+    transition = metric(real, "yield_us") - metric(bare, "yield_us")
+    raw = metric(real, "raw_syscall_us") - metric(bare, "raw_syscall_us")
+    # Even with no costs the emulator takes one trap to resume, in place of the AEX.
+    trap = metric(find(rows, "probe", "native", test="traps"), "signal_us")
+    return {"transition": transition, "aex": raw - transition + trap}
+
+
+def _building_costs(rows: Sequence[Row]) -> dict[str, float]:
+    small, large, slots = (find(rows, "probe", changed=point, test="start") for point in _STARTS)
+    launch_us = [metric(row, "launch_s") * 1e6 for row in (small, large, slots)]
+    ending_us = [
+        (row.median_s or 0) * 1e6 - us for row, us in zip((small, large), launch_us, strict=False)
+    ]
+    pages = (_LARGE - _SMALL) / PAGE
+    return {
+        "add_page": (launch_us[1] - launch_us[0]) / pages,
+        "remove_page": (ending_us[1] - ending_us[0]) / pages,
+        "measure_page": (launch_us[2] - launch_us[1]) / (_SLOTS * _MEASURED_PAGES_PER_SLOT),
+    }
+
+
+def _page_costs(rows: Sequence[Row]) -> dict[str, float]:
+    plain = find(rows, "probe", changed=_PAGES[0], test="pages")
+    costs = {"first_touch": metric(plain, "first_map_us") - metric(plain, "map_us")}
+    try:
+        edmm = find(rows, "probe", changed=_PAGES[1], test="pages")
+    except NoRow as error:
+        if "no EDMM" in str(error):
+            return costs
+        raise
+    return costs | {"edmm_add": metric(edmm, "map_us"), "edmm_change": metric(edmm, "unmap_us")}
+
+
+def _swap_cost(options: Options, runs: int, epc: int, first_touch: float) -> dict[str, float]:
+    size = power_of_two(2 * epc)
+    if not epc or size > min(2 * GIB, memory_bytes() // 4):
+        return {}
+    rows = run_job(job("probe", runs, test="random", n=size // MIB), options)
+    sgx, native = (
+        sweep(find(rows, "probe", mode), "random_read_ns")[size] for mode in ("sgx", "native")
+    )
+    return {"page_swap": (sgx - native) / 1000 / (1 - epc / size) - first_touch}
+
+
+def calibrate(options: Options, runs: int, name: str) -> Profile:
+    """On hardware the result is measured; on the emulator it echoes the profile in use."""
+    device = choose_device(options.sgx, find_gramine(), options.profile)
+    if device.evidence == "estimated":
+        raise ExitcostError(
+            f"Calibration has to run Gramine: {device.reason or 'leave out --sgx estimate'}."
+        )
+    epc = (epc_bytes() if device.evidence == "measured" else options.profile.epc_size) or 0
+    traps = job("probe", runs, test="traps", n=500)
+    jobs = [
+        traps,
+        job("probe", runs, test="calls", n=500),
+        job("probe", runs, _STARTS, test="start", n=1),
+        job("probe", runs, _PAGES, test="pages", n=40),
+    ]
+    rows = [row for each in jobs for row in run_job(each, options)]
+    free = run_job(traps, replace(options, sgx="emulator", profile=load_profile("none")))
+    try:
+        costs = _call_costs(rows, free) | _building_costs(rows) | _page_costs(rows)
+        costs |= _swap_cost(options, runs, epc, costs["first_touch"])
+        calls = find(rows, "probe", test="calls")
+        fast_clock = metric(calls, "clock_us") < metric(calls, "yield_us") / 2
+    except NoRow as error:
+        raise ExitcostError(f"A probe did not run ({error}). See `exitcost doctor`.") from None
+    host = describe_host()
+    sources = dict.fromkeys(costs, f"exitcost calibrate, {device.evidence}, median of {runs} runs")
+    if "page_swap" not in costs:
+        costs["page_swap"] = load_profile().cost_us.page_swap
+        sources["page_swap"] = "Not calibrated, as the EPC is too large to fill: taken from icelake"
+    return Profile(
+        name=name,
+        description=(
+            f"{calls.basis} on {host['cpu']}, Linux {host['kernel']}, Gramine "
+            f"{calls.tools['gramine']}"
+        ),
+        evidence=device.evidence,
+        epc_size=epc,
+        edmm="edmm_add" in costs,
+        fast_clock=fast_clock,
+        timer_hz=round(1 / time.clock_getres(_CLOCK_MONOTONIC_COARSE)),
+        cost_us=Costs(**{key: round(max(0.0, value), 2) for key, value in costs.items()}),
+        sources=sources,
+    )
+
+
+def profile_text(profile: Profile) -> str:
+    """The profile as a file for `--profile`."""
+    warning = "# Emulated: these figures echo another profile, and say nothing of any hardware.\n"
+    table = profile.model_dump() | {"epc_size": format_size(profile.epc_size)}
+    return warning * (profile.evidence == "emulated") + tomli_w.dumps(table)

@@ -1,0 +1,55 @@
+"""Making jobs of the small programs in apps/studies, and finding their rows again."""
+
+from collections.abc import Sequence
+
+from exitcost.analysis.rows import Row
+from exitcost.manifests.settings import Settings
+from exitcost.running.job import Job
+from exitcost.running.options import Variant
+from exitcost.workloads.catalog import load_workload
+from exitcost.workloads.model import Knob
+
+
+class NoRow(LookupError):
+    """A row that a figure needs is missing or failed."""
+
+
+def job(app: str, runs: int, points: Sequence[Settings] = ({},), **knobs: Knob) -> Job:
+    """Native, and SGX at each of `points`."""
+    variants = [Variant("native"), *(Variant("sgx", point) for point in points)]
+    workload = load_workload(app).with_knobs(knobs)
+    return Job(workload=workload, variants=variants, runs=runs, startup=False)
+
+
+def find(
+    rows: Sequence[Row], app: str, mode: str = "sgx", changed: Settings | None = None, **knobs: Knob
+) -> Row:
+    """The first row that fits."""
+    for row in rows:
+        named = (row.app, row.mode) == (app, mode) and knobs.items() <= row.knobs.items()
+        if named and (changed is None or changed == row.changed):
+            if not row.ok:
+                raise NoRow(f"{app} {row.status}: {row.cause}")
+            return row
+    raise NoRow(f"{app} is not installed, or lacks a program")
+
+
+def metric(row: Row, name: str) -> float:
+    """One of the program's own timings."""
+    if name not in row.metrics:
+        raise NoRow(
+            f"an {row.evidence} row has no {name}" if row.estimate else f"{row.app} gave no {name}"
+        )
+    return row.metrics[name]
+
+
+def sweep(row: Row, name: str) -> dict[int, float]:
+    """A metric against size."""
+    points = {
+        int(key.rpartition("@")[2]): v
+        for key, v in row.metrics.items()
+        if key.startswith(f"{name}@")
+    }
+    if not points:
+        metric(row, name)
+    return dict(sorted(points.items()))

@@ -1,0 +1,326 @@
+"""The published studies, each as jobs to run and findings to set beside the published ones."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from exitcost.analysis.rows import Row
+from exitcost.analysis.startup import startup_line
+from exitcost.manifests.settings import ENCLAVE_SIZE, RPC_THREADS
+from exitcost.running.job import Job
+from exitcost.studies.probes import NoRow, find, job, metric, sweep
+from exitcost.support.sizes import KIB, MIB, format_size
+from exitcost.workloads.catalog import built_in_workloads
+
+PROFILE = "skylake"
+"""All four were made on SGX1 machines."""
+_NO_AES_NI = {"OPENSSL_ia32cap": "~0x200000200000000"}
+_EXITLESS = [{RPC_THREADS: 0}, {RPC_THREADS: 4}]
+Rows = Sequence[Row]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`is_input` marks a figure that the profile supplies, so that agreeing proves nothing."""
+
+    name: str
+    published: str
+    ours: Callable[[Rows], str]
+    is_input: bool = False
+
+
+@dataclass(frozen=True)
+class Study:
+    """`jobs` takes the number of runs, and whether to keep sizes small."""
+
+    title: str
+    jobs: Callable[[int, bool], list[Job]]
+    findings: Sequence[Finding]
+
+
+def _span(values: Iterable[float]) -> str:
+    ordered = sorted(values)
+    return f"{ordered[0]:.2f}x to {ordered[-1]:.2f}x"
+
+
+def _ratios(rows: Rows, test: str, name: str) -> dict[int, float]:
+    sgx, native = (sweep(find(rows, "probe", mode, test=test), name) for mode in ("sgx", "native"))
+    return {size: sgx[size] / native[size] for size in sgx}
+
+
+def _by_size(ratios: dict[int, float], sizes: Iterable[int]) -> str:
+    return ", ".join(f"{ratios[s]:,.1f}x at {format_size(s)}" for s in sizes if s in ratios)
+
+
+def _both(rows: Rows, test: str, name: str, unit: str) -> str:
+    sgx, native = (metric(find(rows, "probe", mode, test=test), name) for mode in ("sgx", "native"))
+    return f"{sgx:,.1f} {unit} against {native:.2f} natively ({sgx / native:,.0f}x)"
+
+
+def _madagascar() -> list[str]:
+    return [
+        w.name for w in built_in_workloads() if w.suite == "madagascar" and w.name != "sfpipeline"
+    ]
+
+
+def _ranking(rows: Rows) -> str:
+    ranked = sorted(
+        (find(rows, name) for name in _madagascar()), key=lambda row: -(row.slowdown or 0)
+    )
+    return ", ".join(f"{row.app} {row.slowdown:.1f}x" for row in ranked)
+
+
+def _creation(rows: Rows) -> str:
+    if not (line := startup_line([row for row in rows if row.knobs.get("test") == "start"])):
+        raise NoRow("too few enclave sizes ran")
+    return f"{line.intercept_s * 1e3:.0f} ms + {line.us_per_page:.1f} us a page"
+
+
+def _unicamp_jobs(runs: int, quick: bool) -> list[Job]:
+    sizes = [{ENCLAVE_SIZE: f"{mb}M"} for mb in (16, 32, 64, 128, 256, 512)[: 5 if quick else 6]]
+    tests = {
+        "files": 7068,
+        "memcpy": 64,
+        "primes": 100_000,
+        "calls": 1000,
+        "fibonacci": 40 if quick else 42,
+        "random": 128 if quick else 512,
+    }
+    return [
+        *(job(name, runs) for name in _madagascar()),
+        job("probe", runs, sizes, test="start", n=1),
+        *(job("probe", runs, test=test, n=n) for test, n in tests.items()),
+    ]
+
+
+def _ibm_jobs(runs: int, quick: bool) -> list[Job]:
+    usual = job("buffers", runs, mb_per_point=4 if quick else 32)
+    small = usual.workload.with_knobs({"largest_mb": 32})
+    without = small.model_copy(update={"name": "buffers-no-aes-ni", "env": _NO_AES_NI})
+    return [usual, usual.model_copy(update={"workload": without})]
+
+
+def _throughput(
+    rows: Rows, kernel: str, form: str, mode: str = "sgx", app: str = "buffers"
+) -> dict[int, float]:
+    return sweep(find(rows, app, mode), f"{kernel}_MB/s {form}")
+
+
+def _form_slowdown(rows: Rows, form: str, sizes: Iterable[int]) -> str:
+    outside, inside = (
+        _throughput(rows, "find_max", "resident", "native"),
+        _throughput(rows, "find_max", form),
+    )
+    return _by_size({size: outside[size] / inside[size] for size in inside}, sizes)
+
+
+def _large_buffers(rows: Rows, kernel: str, app: str = "buffers") -> str:
+    sgx, native = (
+        _throughput(rows, kernel, "resident", mode, app)[2 * MIB] for mode in ("sgx", "native")
+    )
+    return f"{native:,.0f} MB/s outside, {sgx:,.0f} inside"
+
+
+def _request_us(rows: Rows, mb: int, mode: str = "sgx", point: int = 0) -> float:
+    return metric(
+        find(rows, "kvstore", mode, _EXITLESS[point] if mode == "sgx" else None, mb=mb),
+        "request_us",
+    )
+
+
+def _for_both_stores(figure: Callable[[Rows, int], str]) -> Callable[[Rows], str]:
+    return lambda rows: ", ".join(f"{figure(rows, mb)} at {mb} MB" for mb in (64, 512))
+
+
+def _paging_share(rows: Rows, mb: int) -> str:
+    """Exit-less paging still decrypts each page, so it removes the fault but not the swap."""
+    row = find(rows, "kvstore", changed=_EXITLESS[0], mb=mb)
+    if not row.profile or "aex_by_cause" not in row.counts:
+        raise NoRow("Gramine's counts do not tell paging from other AEXs")
+    cost, total_us = row.profile["cost_us"], _request_us(rows, mb) * row.knobs["requests"]
+    faults = row.counts["aex_by_cause"].get("paging", 0) / total_us
+    return (
+        f"{faults * cost['first_touch']:.0%} to "
+        f"{faults * (cost['first_touch'] + cost['page_swap']):.0%}"
+    )
+
+
+def _guide_jobs(runs: int, quick: bool) -> list[Job]:
+    points = [{RPC_THREADS: threads} for threads in (0, 8)]
+    tests = {"hello": 1, "fork": 3, "pipe": 8, "calls": 1000}
+    return [
+        job("redis", runs, points, tests="set", requests=20_000 if quick else 100_000),
+        *(job("probe", runs, test=test, n=n) for test, n in tests.items()),
+    ]
+
+
+def _redis(rows: Rows) -> str:
+    plain, exitless = (
+        metric(find(rows, "redis", changed={RPC_THREADS: n}), "SET rps") for n in (0, 8)
+    )
+    return f"{plain:,.0f} to {exitless:,.0f} a second ({exitless / plain - 1:+.0%})"
+
+
+def _hello(rows: Rows) -> str:
+    row = find(rows, "probe", test="hello")
+    return f"{row.eenter} / {row.eexit} / {row.aex} (counts {row.counts_evidence})"
+
+
+STUDIES = {
+    "unicamp": Study(
+        "Andrade and Borin, Unicamp report IC-PFG-21-15 (2021)",
+        _unicamp_jobs,
+        [
+            Finding(
+                "Madagascar by slowdown", "sfslice most, sfkirmod least, sfricker1 5.1x", _ranking
+            ),
+            Finding("Enclave creation", "29.75 ms + 58 us a page", _creation, is_input=True),
+            Finding(
+                "fread, by file size",
+                "flat in size",
+                lambda r: _span(_ratios(r, "files", "fread_ms").values()),
+            ),
+            Finding(
+                "fwrite, by file size",
+                "flat in size, unlike fread's ratio",
+                lambda r: _span(_ratios(r, "files", "fwrite_ms").values()),
+            ),
+            Finding(
+                "memcpy",
+                "about 100x at 64M",
+                lambda r: _by_size(
+                    _ratios(r, "memcpy", "memcpy_ms"), (2 * MIB, 32 * MIB, 64 * MIB)
+                ),
+            ),
+            Finding(
+                "Fibonacci",
+                "little or no slowdown",
+                lambda r: _span(_ratios(r, "fibonacci", "fibonacci_ms").values()),
+            ),
+            Finding(
+                "Primes",
+                "little or no slowdown",
+                lambda r: _span(_ratios(r, "primes", "primes_ms").values()),
+            ),
+            Finding(
+                "Random access",
+                "left open",
+                lambda r: _by_size(
+                    _ratios(r, "random", "random_read_ns"), (64 * MIB, 128 * MIB, 512 * MIB)
+                ),
+            ),
+            Finding(
+                "One transition (sched_yield)",
+                "left open",
+                lambda r: _both(r, "calls", "yield_us", "us"),
+                is_input=True,
+            ),
+        ],
+    ),
+    "ibm": Study(
+        "Harnik and Tsfadia, Impressions of Intel SGX performance (2017)",
+        _ibm_jobs,
+        [
+            Finding(
+                "find_max, read in place",
+                "transitions dominate; the gap closes above 256K",
+                lambda r: _form_slowdown(r, "in_place", (2 * KIB, 32 * KIB, 512 * KIB, 128 * MIB)),
+            ),
+            Finding(
+                "find_max, resident",
+                "slower above 8M, collapses above 64M",
+                lambda r: _form_slowdown(r, "resident", (2 * MIB, 32 * MIB, 128 * MIB)),
+            ),
+            Finding(
+                "find_max, copied in",
+                "slower above 64K",
+                lambda r: _form_slowdown(r, "copied_in", (32 * KIB, 512 * KIB, 8 * MIB)),
+            ),
+            Finding(
+                "SHA-256",
+                "435 MB/s outside, 350 and 295 inside",
+                lambda r: _large_buffers(r, "sha256"),
+            ),
+            Finding("AES-128-GCM", "4,900 MB/s at best", lambda r: _large_buffers(r, "aes_gcm")),
+            Finding(
+                "AES-128-GCM without AES-NI",
+                "2,150 MB/s; 110 with no CPU features",
+                lambda r: _large_buffers(r, "aes_gcm", "buffers-no-aes-ni"),
+            ),
+        ],
+    ),
+    "eleos": Study(
+        "Orenbach, Minkin, Lifshits and Silberstein, Eleos (EuroSys 2017)",
+        lambda runs, quick: [
+            job("kvstore", runs, _EXITLESS, mb=mb, requests=50_000 if quick else 500_000)
+            for mb in (64, 512)
+        ],
+        [
+            Finding(
+                "Key-value store",
+                "11x at 64 MB, 34x at 512 MB",
+                _for_both_stores(
+                    lambda r, mb: f"{_request_us(r, mb) / _request_us(r, mb, 'native'):.1f}x"
+                ),
+            ),
+            Finding(
+                "Gain from Exitless",
+                "3.5x and 5x, with exit-less paging too",
+                _for_both_stores(
+                    lambda r, mb: f"{_request_us(r, mb) / _request_us(r, mb, point=1):.1f}x"
+                ),
+            ),
+            Finding(
+                "Time that exit-less paging could remove",
+                "not given apart",
+                _for_both_stores(_paging_share),
+                is_input=True,
+            ),
+        ],
+    ),
+    "gramine": Study(
+        "Gramine's performance guide",
+        _guide_jobs,
+        [
+            Finding("Redis SET, 0 to 8 RPC threads", "43,011 to 68,120 a second (+58%)", _redis),
+            Finding(
+                "Hello world, EENTER / EEXIT / AEX", "224 / 192 / 201 (Graphene, 2020)", _hello
+            ),
+            Finding(
+                "Fork", "about 1,000x", lambda r: _both(r, "fork", "fork_ms", "ms"), is_input=True
+            ),
+            Finding(
+                "Pipe, 4K written and read",
+                "encryption adds 1 to 10% to an application",
+                lambda r: _both(r, "pipe", "pipe_us", "us"),
+            ),
+            Finding(
+                "Clock read",
+                "one OCALL before Ice Lake",
+                lambda r: _both(r, "calls", "clock_us", "us"),
+                is_input=True,
+            ),
+        ],
+    ),
+}
+
+
+def findings_of(study: Study, rows: Rows) -> list[dict[str, object]]:
+    """Ours beside the published; a finding whose rows are missing says why."""
+    basis = next((row.basis for row in rows if row.mode == "sgx"), None)
+    results: list[dict[str, object]] = []
+    for finding in study.findings:
+        try:
+            ours, skipped = finding.ours(rows), None
+        except NoRow as error:
+            ours, skipped = None, str(error)
+        results.append(
+            {
+                "finding": finding.name,
+                "published": finding.published,
+                "ours": ours,
+                "skipped": skipped,
+                "evidence": basis if ours else None,
+                "profile_input": finding.is_input and basis != "measured",
+            }
+        )
+    return results

@@ -1,0 +1,47 @@
+"""Writing a workload file for the user to edit."""
+
+from collections.abc import Sequence
+
+from exitcost.manifests.render import toml_value
+from exitcost.workloads.model import Workload
+
+
+def workload_text(workload: Workload, directory: str, outputs: Sequence[str]) -> str:
+    """What was observed is filled in, and the other keys are there as comments."""
+
+    def line(key: str, value: object, example: str) -> str:
+        return f"{key} = {toml_value(value)}" if value else f"# {key} = {example}"
+
+    return f"""\
+# Run this with `exitcost run FILE`.
+name = {toml_value(workload.name)}
+
+# A list is the arguments themselves; a string is run by the shell. {{n}} stands for the knob n.
+command = {toml_value(workload.command)}
+{line("exit_code", workload.exit_code, "0")}
+
+# Where it runs, relative to this file.
+directory = {toml_value(directory)}
+{line("stdin", workload.stdin, '"input.txt"')}
+
+# Runs before every run, untimed.
+{line("prepare", workload.prepare, '"cp start.db work.db"')}
+
+# Compared with the native run, as standard output is. Without this key, all that it writes is.
+{line("outputs", list(outputs), '["result.txt"]')}
+
+# How the enclave gets its data: "trusted", "encrypted", or "allowed", which leaves it unprotected.
+storage = {toml_value(workload.storage)}
+
+# Commands that make the inputs, once, in a scratch folder where the workload then runs.
+# generate = ["seq {{n}} > input.txt"]
+
+[knobs]
+# n = 1000
+
+[env]
+# OMP_NUM_THREADS = "1"
+
+[manifest]
+# sgx.enclave_size = "1G"
+"""
