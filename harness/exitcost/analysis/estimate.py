@@ -123,7 +123,7 @@ def _warnings(footprint: Footprint, profile: Profile) -> list[str]:
         "The program maps more than the EPC holds. Paging is not in the estimate, and can cost "
         "many times more.": profile.epc_size
         and footprint.memory - footprint.reserved > profile.epc_size,
-        "On this profile each clock read is an exit, and a trace cannot see those.": not profile.fast_clock,
+        "On this profile each clock read is an exit, unseen by a trace.": not profile.fast_clock,
     }
     return [text for text, applies in found.items() if applies]
 

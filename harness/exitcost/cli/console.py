@@ -80,8 +80,11 @@ class Terminal:
         for line in table.cells:
             drawn.add_row(*map(_printable, line), style="red" if _ALARMS & set(line) else None)
         self.say(table.title, "bold")
-        console = self._out if sys.stdout.isatty() else Console(width=_UNLIMITED)
-        console.print(drawn, soft_wrap=False)
+        if sys.stdout.isatty():
+            self._out.print(drawn, soft_wrap=False)
+        else:
+            for pieces in Console(width=_UNLIMITED).render_lines(drawn, pad=False):
+                self.say("".join(piece.text for piece in pieces).rstrip())
         for note in table.notes:
             self.say(note)
         self.say()

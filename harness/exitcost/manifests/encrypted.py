@@ -67,7 +67,7 @@ class EncryptedFiles:
         """Where the run's version of `path` can be read; no file is there if it left none."""
         if not is_within(path, self._plain):
             return path
-        twin, copy = self._twin(path), into / digest(path)
+        twin, copy = self._twin(path), into / f"plain-{digest(path)}"
         if twin.is_file():
             copy.touch()
             if twin.stat().st_size:

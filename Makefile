@@ -1,0 +1,54 @@
+# A thin front for .venv/bin/exitcost. `make help` lists the targets.
+EXITCOST := .venv/bin/exitcost
+APP ?= redis
+
+comma := ,
+quoted = '$(subst ','\'',$(1))'
+option = $(if $(value $(2)),--$(1) $(call quoted,$(value $(2))))
+COMMON = $(call option,runs,RUNS) $(call option,profile,PROFILE) $(call option,out,OUT) $(ARGS)
+WORKLOAD = $(call quoted,$(value APP)) $(call option,rpc-threads,RPC_THREADS) \
+	$(call option,enclave-size,ENCLAVE_SIZE)
+MODES = native,direct$(if $(filter-out 0 no false,$(SGX)),$(comma)sgx)
+
+.PHONY: help setup run sweep tune report study notebook hardware-check install-gramine test
+
+help: ## This list
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
+	@echo 'Variables: APP SGX RPC_THREADS ENCLAVE_SIZE RUNS PROFILE OUT NAME DIR, and ARGS for any other option'
+
+setup: ## Install what is missing, and make .venv/bin/exitcost
+	@harness/setup.sh run
+
+run: setup ## Time APP natively and under gramine-direct; with SGX=1, in an enclave too
+	@$(EXITCOST) run $(WORKLOAD) --mode $(MODES) $(COMMON)
+
+sweep: setup ## Time APP over lists of RPC_THREADS and ENCLAVE_SIZE
+	@$(EXITCOST) sweep $(WORKLOAD) $(COMMON)
+
+tune: setup ## Find and prove faster settings for APP
+	@$(EXITCOST) tune $(WORKLOAD) $(COMMON)
+
+report: setup ## Write the HTML report of DIR (default: results)
+	@$(EXITCOST) report $(call quoted,$(or $(value DIR),results)) $(ARGS)
+
+study: setup ## Rerun the published studies, or only NAME
+	@harness/setup.sh study
+	@$(EXITCOST) study $(NAME) $(COMMON)
+
+notebook: ## Open the notebooks on loopback, on DIR or else the sample
+	@harness/setup.sh notebook
+	@$(if $(DIR),EXITCOST_RESULTS="$$(realpath $(call quoted,$(value DIR)))") \
+		.venv/bin/jupyter lab --ip=127.0.0.1 --notebook-dir=analysis $(ARGS)
+
+hardware-check: setup ## On an SGX machine: the emulator's error against it
+	@$(EXITCOST) hardware-check $(COMMON)
+
+install-gramine: setup ## Install Gramine's binary package
+	@$(EXITCOST) install-gramine $(ARGS)
+
+test: ## Lint, check types and run the tests
+	@harness/setup.sh test
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/pytest $(ARGS)

@@ -1,0 +1,1 @@
+"""The measurements that the docs quote. Run one as `.venv/bin/python -m benchmarks.NAME`."""

@@ -1,0 +1,28 @@
+"""What the benchmarks share."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from exitcost.reporting.report import markdown_table
+from exitcost.reporting.tables import Table
+from exitcost.workloads.catalog import built_in_workloads
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder that is gone afterwards."""
+    with tempfile.TemporaryDirectory(prefix="exitcost-benchmark-") as folder:
+        yield Path(folder)
+
+
+def show(headings: Sequence[str], cells: Sequence[Sequence[str]], *notes: str) -> None:
+    """Print a Markdown table."""
+    print(markdown_table(Table("", headings, cells, notes)), flush=True)
+
+
+def seismic_programs() -> list[str]:
+    """The twelve single Madagascar programs."""
+    workloads = built_in_workloads()
+    return [w.name for w in workloads if w.suite == "madagascar" and w.name != "sfpipeline"]

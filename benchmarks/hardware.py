@@ -1,0 +1,70 @@
+"""The emulator beside figures that were published for SGX hardware."""
+
+from pathlib import Path
+from typing import Any
+
+import exitcost
+from benchmarks.common import scratch, show
+from exitcost.analysis.rows import Row
+
+MARIADB = Path(__file__).parent / "workloads" / "mariadb.toml"
+RPC = "sgx.insecure__rpc_thread_num"
+
+
+def _run(app: str | Path, profile: str, runs: int = 7, **options: Any) -> dict[str, Row]:
+    with scratch() as out:
+        rows = exitcost.run(app, runs=runs, profile=profile, sgx="emulator", out=out, **options)
+    for row in rows:
+        if not row.ok:
+            raise SystemExit(f"{row.app}, {row.label}: {row.cause}")
+    return {row.mode: row for row in rows}
+
+
+def _start(profile: str, size: str) -> float:
+    knobs, settings = {"test": "start", "n": 1}, {"enclave_size": size}
+    return _run("probe", profile, 3, modes=["sgx"], knobs=knobs, settings=settings)["sgx"].metrics[
+        "launch_s"
+    ]
+
+
+def main() -> None:
+    sets = {"knobs": {"tests": "set", "requests": 50_000}, "modes": ["sgx"]}
+    redis, maria = _run("redis", "icelake", **sets)["sgx"], _run(MARIADB, "icelake")
+    plain, exitless = (
+        _run("redis", "skylake", 3, settings={RPC: n}, **sets)["sgx"] for n in (0, 8)
+    )
+    figures = [
+        ("Redis SET, slowdown", "icelake", "fit", 2.75, redis.slowdown),
+        (
+            "MariaDB, 1 client, slowdown",
+            "icelake",
+            "check",
+            1471.55 / 802.45,
+            maria["sgx"].slowdown,
+        ),
+        (
+            "MariaDB, SGX over direct",
+            "icelake",
+            "check",
+            1220.77 / 802.45,
+            (maria["sgx"].slowdown or 0) / (maria["direct"].slowdown or 1),
+        ),
+        (
+            "Redis SET, gain from 8 RPC threads",
+            "skylake",
+            "check",
+            68119.89 / 43010.75,
+            (plain.median_s or 0) / (exitless.median_s or 1),
+        ),
+        ("Start of a 1 GB SDK enclave (s)", "skylake", "fit", 5.31, _start("skylake", "1G")),
+        ("Start of a 1 GB SDK enclave (s)", "icelake", "check", 1.88, _start("icelake", "1G")),
+    ]
+    cells = [
+        [*labels, f"{real:.2f}", f"{ours:.2f}", f"{(ours or 0) / real - 1:+.0%}"]
+        for *labels, real, ours in figures
+    ]
+    show(["Figure", "profile", "use", "measured (published)>", "emulated>", "error>"], cells)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""What the emulator and the harness add of their own, and the calibration round trip."""
+
+import json
+import shlex
+import sys
+from statistics import median
+
+import exitcost
+from benchmarks.common import scratch, show
+from exitcost.emulation.profile import load_profile
+from exitcost.running.options import Options
+from exitcost.studies.calibrate import calibrate
+from exitcost.support.process import check_output
+
+
+def emulator() -> None:
+    """With no costs, against gramine-direct in the same rounds."""
+    cells = []
+    for test, n, name in (("calls", 5000, "yield_us"), ("primes", 40_000, "primes_ms@40000")):
+        with scratch() as out:
+            knobs: dict[str, int | str] = {"test": test, "n": n}
+            exitcost.run("probe", runs=25, knobs=knobs, profile="none", sgx="emulator", out=out)
+            runs = exitcost.load_results(out).query("kind == 'run'")
+        direct, sgx = (
+            [m[name] for m in runs[runs["mode"] == mode].metrics] for mode in ("direct", "sgx")
+        )
+        ratio = median(s / d for s, d in zip(sgx, direct, strict=True))
+        added = median(s - d for s, d in zip(sgx, direct, strict=True))
+        cells.append(
+            [name, f"{median(direct):.2f}", f"{median(sgx):.2f}", f"{added:+.2f}", f"{ratio:.3f}"]
+        )
+    show(["Figure", "gramine-direct>", "emulated (none)>", "added>", "ratio>"], cells)
+
+
+def harness() -> None:
+    """Alternating blocks of runs through exitcost and through bare hyperfine."""
+    cells = []
+    for argv in (["sleep", "0.05"], ["awk", "BEGIN { for (i = 0; i < 1000000; i++) s += i }"]):
+        ours: list[float] = []
+        bare: list[float] = []
+        for _ in range(15):
+            with scratch() as out:
+                ours += exitcost.run(argv, modes=["native"], runs=8, out=out)[0].times_s
+                options = ["-N", "--warmup", "2", "--runs", "8", "--export-json", str(out / "h")]
+                check_output(["hyperfine", *options, shlex.join(argv)], "hyperfine failed: {}")
+                result = json.loads((out / "h").read_text())["results"][0]
+                bare += result.get("times") or [
+                    run["time_wall_clock"]["value"] for run in result["measurements"]
+                ]
+        shift = median(ours) / median(bare) - 1
+        cells.append(
+            [argv[0], f"{median(bare) * 1e3:.2f}", f"{median(ours) * 1e3:.2f}", f"{shift:+.1%}"]
+        )
+    show(["Command", "bare hyperfine (ms)>", "exitcost (ms)>", "shift>"], cells)
+
+
+def calibration() -> None:
+    """Each built-in profile, as `exitcost calibrate` finds it on the emulator."""
+    for name in ("icelake", "skylake"):
+        with scratch() as out:
+            known = load_profile(name)
+            found = calibrate(Options(out, known, "emulator"), 7, name)
+        cells = [
+            [
+                cost,
+                f"{value:g}",
+                f"{(got := getattr(found.cost_us, cost)):g}",
+                f"{got / value - 1:+.0%}",
+            ]
+            for cost, value in known.cost_us
+            if found.sources.get(cost, "").startswith("exitcost calibrate")
+        ]
+        show([name, "profile (us)>", "recovered, emulated (us)>", "error>"], cells)
+
+
+if __name__ == "__main__":
+    for part in (emulator, harness, calibration):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            part()

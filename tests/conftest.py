@@ -1,0 +1,65 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from exitcost.host.gramine import find_gramine
+from exitcost.host.machine import madagascar_bin
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=150, database=None
+)
+settings.register_profile("fuzz", deadline=None, max_examples=20_000, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gramine") and not find_gramine():
+        pytest.skip("Gramine is not installed")
+    if item.get_closest_marker("debug_gramine") and "EXITCOST_TEST_DEBUG_GRAMINE" not in os.environ:
+        pytest.skip("EXITCOST_TEST_DEBUG_GRAMINE does not name a debug build of Gramine")
+    if item.get_closest_marker("madagascar") and not madagascar_bin():
+        pytest.skip("Madagascar is not installed")
+    for marker in item.iter_markers("needs"):
+        for program in marker.args:
+            if not shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin"):
+                pytest.skip(f"{program} is not installed")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """One cache for all tests, apart from the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EXITCOST_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        patch.delenv("EXITCOST_DEBUG_GRAMINE", raising=False)
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def path_without(tmp_path_factory):
+    """Makes a PATH like ours, less the programs whose names start with the words given."""
+
+    def make(*prefixes):
+        folder = tmp_path_factory.mktemp("bin")
+        programs = (
+            p for d in os.environ["PATH"].split(":") if os.path.isdir(d) for p in Path(d).iterdir()
+        )
+        for program in programs:
+            if not program.name.startswith(prefixes) and not os.path.lexists(folder / program.name):
+                (folder / program.name).symlink_to(program)
+        return {"PATH": str(folder), "RSFROOT": ""}
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def no_gramine(path_without):
+    """The environment of a machine with neither Gramine nor Madagascar."""
+    return path_without("gramine-", "sf")

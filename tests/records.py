@@ -1,0 +1,31 @@
+"""Stores with chosen times, for testing analysis apart from any timing."""
+
+import copy
+import json
+from pathlib import Path
+
+from helpers import ROOT
+
+SAMPLE = ROOT / "analysis" / "sample"
+
+
+def template(mode):
+    """A real stored run to vary."""
+    lines = (SAMPLE / "programs" / "runs.jsonl").read_text().splitlines()
+    return next(r for r in map(json.loads, lines) if r["mode"] == mode and r["kind"] == "run")
+
+
+def runs(mode, times, *, eexit=None, config=None, **fields):
+    base = template(mode)
+    for number, wall_s in enumerate(times):
+        record = copy.deepcopy(base) | {"round": number, "wall_s": wall_s, "config": config or mode}
+        if eexit:
+            record["counts"]["eexit"] = eexit
+        yield record | fields
+
+
+def save(folder, *groups):
+    Path(folder).mkdir(exist_ok=True)
+    lines = (json.dumps(record) + "\n" for group in groups for record in group)
+    Path(folder, "runs.jsonl").write_text("".join(lines))
+    return folder

@@ -1,0 +1,310 @@
+"""The emulator on an enclave of our own, so that it is covered where Gramine is absent."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import namedtuple
+
+import pytest
+from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.cmac import CMAC
+
+import enclave
+from enclave import HEAP, MIB, PAGE
+from exitcost.emulation.emulator import FLAGS
+from helpers import EXITCOST, ROOT, eventually, exitcost, refusal, write
+
+Step = namedtuple("Step", "result signal exitinfo address resumed")
+UD, GP, PF = (0x80000300 | vector for vector in (6, 13, 14))
+ADD, CHANGE = 0x20B, 0x220
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    return enclave.compile_programs(tmp_path_factory.mktemp("enclave"))
+
+
+@pytest.fixture(scope="module")
+def key():
+    return enclave.new_key()
+
+
+class Machine:
+    def __init__(self, programs, key, folder):
+        (self.host, self.code), self.key, self.folder = programs, key, folder
+
+    def command(self, *steps, image=None, **layout):
+        self.image = image or enclave.build_image(self.code, self.key, **layout)
+        (self.folder / "image").write_bytes(self.image.content)
+        return [str(self.host), "libpal", "init", "image", *steps]
+
+    def run(self, *steps, profile="none", trap=False, code=0, env=None, **layout):
+        if "=" in profile:
+            profile = write(self.folder / "profile.toml", profile)
+        options = ["--profile", profile, "--counts", "counts.json", *["--trap"] * trap]
+        self.done = exitcost(
+            "emulate", *options, "--", *self.command(*steps, **layout), code=code, env=env
+        )
+        self.counts = json.loads((self.folder / "counts.json").read_text())
+        self.lines = self.done.stdout.splitlines()
+        return self
+
+    def step(self, number):
+        return Step(*(int(word, 0) for word in self.lines[number].split()[:5]))
+
+
+@pytest.fixture
+def machine(programs, key, tmp_path):
+    return Machine(programs, key, tmp_path)
+
+
+@pytest.mark.parametrize("sources", ["harness/emulator", "harness/stdio"])
+def test_libraries_build_without_warnings(sources):
+    units = [path for path in (ROOT / sources).iterdir() if path.suffix in (".c", ".S")]
+    options = ["-O2", "-std=gnu11", "-D_GNU_SOURCE", "-shared", "-fPIC", *FLAGS, *enclave.WARNINGS]
+    done = subprocess.run(["cc", *options, *units, "-o", "out.so"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "source",
+    sorted([*ROOT.glob("apps/**/*.c"), *ROOT.glob("tests/programs/*.c")]),
+    ids=lambda p: p.name,
+)
+def test_programs_build_without_warnings(source):
+    options = ["-O2", "-D_GNU_SOURCE", "-fopenmp", *enclave.WARNINGS, "-c"]
+    done = subprocess.run(["cc", *options, source], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("trap", [False, True])
+def test_ocalls_are_the_only_exits_counted(machine, trap):
+    machine.run("ocalls:1000", "syscall:3", trap=trap)
+    assert machine.step(0).result == 1000 * 1001 // 2
+    assert [machine.counts[name] for name in ("eenter", "eexit", "aex")] == [1005, 1000, 3]
+    assert machine.counts["ocalls"] == {"write": 1000}
+    assert machine.counts["evidence"] == "emulated"
+    assert any("trapped every" in text for text in machine.counts["warnings"]) == trap
+    assert "no security" in machine.done.stderr
+
+
+def test_threads_keep_their_own_state(machine):
+    machine.run("threads:20000", "threads:10", profile="icelake")
+    assert machine.lines == [f"{20000 * 20001 // 2} {20000 * 20001 // 2}", "55 55"]
+    assert (machine.counts["eexit"], machine.counts["threads"]) == (40020, 2)
+
+
+def test_raw_system_call_is_an_undefined_instruction(machine):
+    assert machine.run("syscall:2").step(0) == Step(2 * 39, signal.SIGILL, UD, 0, 2)
+    assert machine.counts["aex_by_cause"]["syscall"] == 2
+
+
+def test_port_instruction_is_undefined(machine):
+    assert machine.run("port").step(0)[1:3] == (signal.SIGILL, UD)
+
+
+@pytest.mark.parametrize(("exinfo", "reported"), [(True, (PF, 0x1234)), (False, (0, 0))])
+def test_page_fault_is_described_only_with_exinfo(machine, exinfo, reported):
+    assert machine.run("read:0x1234", exinfo=exinfo).step(0)[1:4] == (signal.SIGSEGV, *reported)
+
+
+def test_jump_out_of_the_enclave_reaches_the_programs_handler(machine):
+    assert machine.run("jump:0x20000000000").lines == ["jumped to 0x20000000000"]
+
+
+@pytest.mark.parametrize("profile", ["none", "icelake"])
+def test_signals_lose_no_register_and_no_count(machine, profile):
+    calls, additions = (3_000_000 if profile == "none" else 40_000), 200_000_000
+    machine.run("storm", f"ocalls:{calls}", f"spin:{additions}", profile=profile)
+    assert machine.step(1).result == calls * (calls + 1) // 2
+    assert machine.step(2).result == additions
+    interrupted = machine.counts["aex_by_cause"]["signal"]
+    assert interrupted == machine.step(1).resumed + machine.step(2).resumed > 0
+    assert (machine.counts["eexit"], machine.counts["eenter"]) == (calls, calls + 2 + interrupted)
+
+
+def test_timer_ticks_only_if_the_profile_has_one(machine):
+    assert machine.run("spin:200000000").counts["aex"] == 0
+    assert machine.run("spin:200000000", profile="icelake").counts["aex_by_cause"]["timer"] > 5
+
+
+def test_report_carries_the_identity_and_a_valid_mac(machine):
+    data = bytes.fromhex(machine.run("keys:1").lines[0].split()[5])
+    assert (data[64:96], data[128:160]) == (machine.image.mrenclave, machine.image.mrsigner)
+    assert (data[256:260], data[320]) == (b"\x09\x00\x02\x00", 42)
+    mac = CMAC(AES(data[432:448]))
+    mac.update(data[:384])
+    assert mac.finalize() == data[416:432]
+
+
+def test_seal_keys_follow_the_enclave_or_its_signer(machine):
+    def keys(**layout):
+        machine.run("keys:1", "keys:2", **layout)
+        return [line.split()[5][-32:] for line in machine.lines]
+
+    first, again, other = keys(), keys(), keys(manifest=b"another")
+    machine.key = enclave.new_key()
+    resigned = keys()
+    assert first == again
+    assert (other[0] != first[0], other[1] == first[1]) == (True, True)
+    assert (resigned[0] == first[0], resigned[1] != first[1]) == (True, True)
+
+
+def test_key_of_a_newer_version_is_refused(machine):
+    assert [machine.run("keys:2:2", "keys:2:3").step(n).result for n in (0, 1)] == [0, 64]
+
+
+@pytest.mark.parametrize(
+    ("offset", "message"),
+    [
+        (3 * PAGE, "changed after signing"),
+        (2 * PAGE + 600, "signature is invalid"),
+        (2 * PAGE + 1024, "signature is invalid"),
+        (2 * PAGE + 1100, "signature is invalid"),
+        (PAGE + 48, "attributes are not those"),
+    ],
+)
+def test_tampering_stops_the_enclave(machine, offset, message):
+    image = enclave.build_image(machine.code, machine.key)
+    image.content = (
+        image.content[:offset] + bytes([image.content[offset] ^ 2]) + image.content[offset + 1 :]
+    )
+    assert message in machine.run("ocalls:1", image=image, code=1).done.stderr
+    assert machine.counts["eenter"] == 0
+
+
+def test_remote_attestation_is_refused(machine):
+    machine.run("ocalls:1", manifest=b'[sgx]\nremote_attestation = "dcap"\n', code=1)
+    assert "remote attestation needs SGX hardware" in machine.done.stderr
+    assert (
+        machine.run("ocalls:1", manifest=b'[sgx]\nremote_attestation = "none"\n').step(0).result
+        == 1
+    )
+
+
+def test_disabled_cpu_feature_is_warned_about(machine):
+    assert "disables a CPU feature" in machine.run("ocalls:1", xfrm=3).done.stderr
+
+
+def test_first_touch_counts_each_page_once(machine):
+    machine.run("scan:1024:3", profile="[cost_us]\nfirst_touch = 1")
+    assert machine.step(0).result == 1024 * (1 + 2 + 3)
+    assert machine.counts["aex_by_cause"]["first_touch"] == machine.counts["aex"] == 1024
+
+
+@pytest.mark.parametrize(("pages", "paged"), [(1000, 0), (1100, 2200)])
+def test_paging_starts_where_the_epc_ends(machine, pages, paged):
+    machine.run(f"scan:{pages}:3", profile='epc_size = "4M"\n[cost_us]')
+    assert machine.step(0).result == pages * 6
+    assert machine.counts["aex_by_cause"]["paging"] == paged
+
+
+@pytest.mark.parametrize("epc_mb", [93, 188])
+def test_two_gigabytes_page_without_running_out_of_mappings(machine, epc_mb):
+    pages, reads = 2048 * MIB // PAGE, 60_000
+    machine.run(
+        f"random:{pages}:{reads}", profile=f'epc_size = "{epc_mb}M"\n[cost_us]', size=4096 * MIB
+    )
+    assert machine.counts["aex_by_cause"]["paging"] == pytest.approx(
+        reads * (1 - epc_mb / 2048), rel=0.02
+    )
+    assert not any("mappings" in text for text in machine.counts["warnings"])
+
+
+def test_edmm_adds_restricts_and_removes_from_an_rpc_thread(machine):
+    page = HEAP
+    steps = [f"read:{page}", f"accept:{page}:{ADD}", f"write:{page}:7", f"accept:{page}:{ADD}"]
+    steps += [f"restrict:{page}:1", f"accept:{page}:{CHANGE}", f"write:{page}:8", f"read:{page}"]
+    steps += [
+        f"trim:{page}",
+        f"accept:{page}:{CHANGE}",
+        f"remove:{page}",
+        f"accept:{page}:{ADD}",
+        f"read:{page}",
+    ]
+    machine.run(*steps, heap=False)
+    assert [machine.step(n).signal for n in (0, 2, 6, 7)] == [signal.SIGSEGV, 0, signal.SIGSEGV, 0]
+    assert [machine.step(n).result for n in (1, 3, 5, 7, 9, 11, 12)] == [0, 19, 0, 7, 0, 0, 0]
+    assert (machine.counts["edmm_added"], machine.counts["edmm_changed"]) == (2, 2)
+
+
+def test_sgx1_has_no_eaccept(machine):
+    command = machine.command(f"restrict:{HEAP}:1")
+    assert (
+        "No such device"
+        in exitcost("emulate", "--profile", "skylake", "--", *command, code=1).stderr
+    )
+
+
+@pytest.mark.parametrize(("profile", "modern"), [("icelake", True), ("skylake", False)])
+def test_cpuid_follows_the_profile(machine, profile, modern):
+    machine.run("cpuid:0x80000007:3", "cpuid:0x12:0", "cpuid:0x15:2", profile=profile)
+    assert (bool(machine.step(0).result & 256), bool(machine.step(1).result & 2)) == (
+        modern,
+        modern,
+    )
+    assert 500_000 < machine.step(2).result < 7_000_000
+
+
+def test_child_loader_is_emulated_and_counts_are_summed(machine):
+    machine.run("ocalls:2", "child")
+    assert [machine.step(n).result for n in (0, 1)] == [3, 15]
+    assert (machine.counts["processes"], machine.counts["eexit"]) == (2, 7)
+
+
+def test_program_sees_the_environment_without_us(machine):
+    variables = machine.run("env", env={"LD_PRELOAD": "libm.so.6"}).done.stdout
+    assert "LD_PRELOAD=libm.so.6;" in variables
+    assert "EXITCOST_EMULATOR" not in variables
+    assert "LD_PRELOAD" not in machine.run("env").done.stdout
+
+
+def test_cache_may_have_a_space_in_its_path(machine, tmp_path):
+    assert (
+        machine.run("ocalls:3", env={"EXITCOST_CACHE": str(tmp_path / "a b")}).counts["eexit"] == 3
+    )
+
+
+def test_exit_code_and_signals_pass_through(machine):
+    machine.run("exit:7", code=7)
+    argv = [
+        *EXITCOST,
+        "emulate",
+        "--counts",
+        "counts.json",
+        "--",
+        *machine.command("ocalls:4", "wait"),
+    ]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as child:
+        assert [child.stdout.readline() for _ in range(2)][1] == "waiting\n"
+        child.terminate()
+        assert child.wait(30) == -signal.SIGTERM
+    assert json.loads((machine.folder / "counts.json").read_text())["eexit"] == 4
+
+
+def test_enclave_dies_with_a_killed_emulate(machine):
+    argv = [*EXITCOST, "emulate", "--", *machine.command("wait")]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": "."}) as child:
+        assert child.stdout.readline() == b"waiting\n"
+        child.kill()
+        os.set_blocking(child.stdout.fileno(), False)
+        eventually(lambda: child.stdout.read() == b"")
+
+
+def test_other_programs_are_left_alone_and_named(tmp_path):
+    script = "import sys; print(sys.stdin.read().upper())"
+    with write("input", "text").open() as stdin:
+        done = exitcost(
+            "emulate", "--counts", "c.json", "--", sys.executable, "-c", script, stdin=stdin
+        )
+    assert done.stdout == "TEXT\n"
+    assert "No SGX loader" in done.stderr
+    assert json.loads((tmp_path / "c.json").read_text())["eexit"] is None
+
+
+def test_counts_never_replace_another_file():
+    notes = write("notes.txt", "mine")
+    assert "exists already" in refusal("emulate", "--counts", notes, "--", "true")
+    assert notes.read_text() == "mine"

@@ -1,0 +1,158 @@
+"""Rows, comparisons, the report and the notebooks, from stored runs."""
+
+import csv
+import re
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+import exitcost as api
+from exitcost.analysis.advice import advise
+from exitcost.analysis.answers import answers, by_basis
+from exitcost.analysis.rows import summarise
+from exitcost.reporting import plots, sweep_plots
+from exitcost.studies.hardware_check import check_report
+from helpers import ROOT, answer, exitcost, refusal, write
+from records import SAMPLE, runs, save, template
+
+STEADY = [1.0, 1.01, 0.99, 1.02, 0.98]
+RPC = "sgx.insecure__rpc_thread_num"
+
+
+def times(factor):
+    return [t * factor for t in STEADY]
+
+
+def test_failed_run_hides_the_slowdown_until_it_is_run_again():
+    records = [*runs("native", STEADY), *runs("sgx", times(2))]
+    records[-1] |= {"status": "failed", "cause": "why"}
+    row = summarise(records)[1]
+    assert (row.status, row.cause, row.slowdown, row.median_s, row.eexit) == (
+        "failed",
+        "why",
+        None,
+        None,
+        None,
+    )
+    assert summarise([*records, list(runs("sgx", times(2)))[-1]])[1].slowdown == pytest.approx(2)
+
+
+def test_breakdown_adds_up_and_explains_most_of_the_sample():
+    found = answers(api.load_rows(SAMPLE / "programs"))
+    assert all(sum(a.parts.values()) == pytest.approx(a.row.median_s) for a in found)
+    assert (
+        sum(abs(a.parts["unexplained"]) / a.row.median_s < 0.25 for a in found) > len(found) * 0.75
+    )
+
+
+@pytest.mark.parametrize(("factor", "advised"), [(2, True), (1, False), (0.5, False)])
+def test_exitless_that_is_slower_is_named(factor, advised):
+    exitless = runs(
+        "sgx", times(2 * factor), config="rpc", settings=template("sgx")["settings"] | {RPC: 8}
+    )
+    rows = summarise([*runs("native", STEADY), *runs("sgx", times(2)), *exitless])
+    assert ("exitless_slower" in {item.id for item in advise(rows[2], rows)}) == advised
+
+
+@pytest.mark.parametrize(
+    ("new", "options", "code"),
+    [
+        ({"times": STEADY}, [], 0),
+        ({"times": times(1.3)}, [], 1),
+        ({"times": times(1.3)}, ["--fail-above", "50%"], 0),
+        ({"times": times(1.3)}, ["--exits-only"], 0),
+        ({"times": [0.7, 0.9, 1.2, 1.5, 1.9]}, [], 0),
+        ({"times": STEADY, "eexit": 1300}, [], 1),
+        ({"times": times(0.5), "eexit": 500}, [], 0),
+        ({"times": STEADY, "status": "failed", "cause": "why"}, [], 1),
+    ],
+)
+def test_compare_fails_only_on_a_real_regression(new, options, code):
+    save("old", runs("sgx", STEADY, eexit=1000))
+    save("new", runs("sgx", **{"eexit": 1000} | new))
+    assert answer("compare", "old", "new", *options, code=code)["regression"] == bool(code)
+
+
+@pytest.mark.parametrize(
+    ("field", "warning"),
+    [
+        ({"evidence": "measured"}, "evidence differs"),
+        ({"host": template("sgx")["host"] | {"cpu": "Other"}}, "machine differs"),
+    ],
+)
+def test_compare_warns_when_the_ground_has_changed(field, warning):
+    done = exitcost(
+        "compare", save("old", runs("sgx", STEADY)), save("new", runs("sgx", times(2), **field))
+    )
+    assert warning in done.stderr and "+100.0%" in done.stdout
+
+
+def test_report_is_offline_and_leads_with_the_answer():
+    exitcost("report", SAMPLE, "--output", "page.html")
+    page = Path("page.html").read_text()
+    assert (
+        page.index("Why:")
+        < page.index("Recommendations")
+        < page.index("<img")
+        < page.index("Method and machine")
+    )
+    assert not re.search(r"<script|<link|(src|href)=\"(?!data:)", page)
+    names = {path.stem.partition("-")[0] for path in Path("page-files").glob("*.png")}
+    assert names >= {"slowdown", "breakdown", "exits", "sweep", "exitless", "startup"}
+    assert all(
+        "SGX figures: emulated" in svg.read_text() for svg in Path("page-files").glob("*.svg")
+    )
+    lines = list(csv.DictReader(Path("page-files/results.csv").read_text().splitlines()))
+    assert {line["evidence"] for line in lines if line["mode"] == "sgx"} == {"emulated"}
+
+
+def test_report_keeps_text_as_text_and_users_files_as_they_are():
+    name = "=1+1 <b>|$\\x$ {{ y }}"
+    save("o", runs("native", STEADY, app=name), runs("sgx", times(2), app=name))
+    for _ in range(2):
+        exitcost("report", "o")
+    assert (
+        "<b>|"
+        not in Path("o/report/report.html").read_text() + Path("o/report/report.md").read_text()
+    )
+    assert "'=1+1" in Path("o/report/results.csv").read_text()
+    for path in (write("mine.md", "notes"), write("o/report/report.html", "edited")):
+        assert "Move it away" in refusal(
+            "report", "o", *["--output", path] * (path.suffix == ".md")
+        )
+    assert (
+        Path("mine.md").read_text() == "notes"
+        and Path("o/report/report.html").read_text() == "edited"
+    )
+
+
+def test_kinds_of_evidence_are_never_pooled():
+    measured = runs("sgx", times(4), config="other", evidence="measured")
+    rows = summarise([*runs("native", STEADY), *runs("sgx", times(2)), *measured])
+    assert sorted(a.row.slowdown for a in answers(rows)) == pytest.approx([2, 4])
+    assert all(sweep_plots.heat_map(group) is None for group in by_basis(rows))
+    assert "measured" in plots.slowdown_plot(rows).get_suptitle()
+
+
+def test_hardware_check_prints_the_error_of_each_figure():
+    real = summarise(
+        runs("sgx", times(2), eexit=1000, evidence="measured", counts_evidence="measured")
+    )
+    text = check_report(real, summarise(runs("sgx", times(1.5), eexit=1100)))
+    assert re.search(r"median_s \| 2.00 \| 1.50 \| -25%", text) and "+10%" in text
+    assert "| measured | emulated (icelake) |" in text
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("analysis/*.ipynb")), ids=lambda path: path.stem)
+def test_notebook_runs_on_the_sample(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, cwd=path.parent, timeout=300)
+    kinds = {
+        kind
+        for cell in notebook.cells
+        for output in cell.get("outputs", [])
+        for kind in output.get("data", {})
+    }
+    assert {"image/png", "text/html"} <= kinds

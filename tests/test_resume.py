@@ -1,0 +1,128 @@
+"""Nothing is lost, repeated or left running, however a run ends."""
+
+import json
+import random
+import resource
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from helpers import EXITCOST, answer, eventually, exitcost, processes_in, refusal, stored, write
+
+RUN = ["run", "--mode", "native", "--out", "o"]
+
+
+def rounds():
+    return sorted(
+        run["round"] for run in stored("o") if run["kind"] == "run" and run["status"] == "ok"
+    )
+
+
+def start(*arguments):
+    return subprocess.Popen(
+        [*EXITCOST, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("how", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_interrupted_run_goes_on_where_it_stopped(tmp_path, how, code):
+    command = [*RUN, "--runs", "12", "--", "sleep", "0.1"]
+    child = start(*command)
+    eventually(lambda: len(rounds()) >= 2)
+    child.send_signal(how)
+    assert "Traceback" not in child.communicate()[1] and child.returncode == code
+    eventually(lambda: not processes_in(tmp_path), 5)
+    before = stored("o")
+    exitcost(*command)
+    assert rounds() == list(range(12)) and stored("o")[: len(before)] == before
+
+
+@pytest.mark.needs("redis-server", "redis-benchmark")
+def test_kills_at_random_moments_leave_no_server(cache):
+    command, dice = [*RUN, "redis", "--set", "requests=2000", "--runs", "12"], random.Random(3)
+    for _ in range(6):
+        child = start(*command)
+        time.sleep(dice.uniform(0.5, 2))
+        child.kill()
+        child.communicate()
+        eventually(lambda: not processes_in(cache), 5)
+    exitcost(*command)
+    assert rounds() == list(range(12))
+
+
+def test_half_written_line_does_no_harm():
+    exitcost(*RUN, "--runs", "2", "--", "true")
+    store = Path("o/runs.jsonl")
+    store.write_text(store.read_text() + store.read_text()[:200])
+    assert answer(*RUN, "--runs", "3", "--", "true")["results"][0]["runs"] == 3
+
+
+def test_store_that_cannot_grow_is_explained_and_resumed():
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    command = [*RUN, "--runs", "40", "--", "true"]
+    assert "Free some space" in refusal(*command, preexec_fn=limit, restore_signals=False)
+    assert 0 < len(rounds()) < 40
+    exitcost(*command)
+    assert rounds() == list(range(40))
+
+
+def test_two_runs_at_once_share_a_folder():
+    children = [start(*RUN, "--runs", "8", "--", "sleep", "0.05") for _ in range(2)]
+    assert [(child.communicate(), child.returncode)[1] for child in children] == [0, 0]
+    assert rounds() == list(range(8))
+
+
+def test_changed_program_input_or_profile_is_never_pooled():
+    def run(*options):
+        rows = answer("estimate", "--out", "o", "--runs", "2", *options, "--", "./tool")["results"]
+        assert rows[0]["runs"] == 2
+        return rows[1]["config"]
+
+    write("tool", "#!/bin/sh\ncat data\n", 0o755)
+    write("data", "1")
+    configs = [run(), run(), run("--profile", "skylake"), run("--enclave-size", "1G")]
+    write("data", "2")
+    configs.append(run())
+    write("tool", "#!/bin/sh\ncat data # new\n", 0o755)
+    configs.append(run())
+    assert configs[0] == configs[1] and len(set(configs)) == 5
+    assert rounds() == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (json.dumps({"format": 2}), "format 2"),
+        ("my notes", "not a run"),
+        ('{"mine": 1}', "not a run"),
+    ],
+)
+def test_newer_or_foreign_store_is_refused_untouched(content, message):
+    Path("o").mkdir()
+    store = write("o/runs.jsonl", content + "\n")
+    assert message in refusal(*RUN, "--", "true")
+    assert message in refusal("report", "o")
+    assert store.read_text() == content + "\n"
+
+
+def test_clean_frees_the_cache_and_nothing_else(tmp_path):
+    env = {"EXITCOST_CACHE": str(tmp_path)}
+    Path("inputs").mkdir()
+    mine = write("inputs/mine", "kept")
+    exitcost(
+        *RUN,
+        "--runs",
+        "1",
+        write("w.toml", 'generate = "head -c 3000000 /dev/zero > a"\ncommand = "wc a"'),
+        env=env,
+    )
+    assert "Freed 6 MB" in exitcost("clean", env=env).stdout
+    assert not list(tmp_path.glob("exitcost-*")) and mine.exists() and rounds() == [0]
