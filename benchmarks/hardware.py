@@ -28,26 +28,29 @@ def _start(profile: str, size: str) -> float:
 
 
 def main() -> None:
-    sets = {"knobs": {"tests": "set", "requests": 50_000}, "modes": ["sgx"]}
+    sets: dict[str, Any] = {"knobs": {"tests": "set", "requests": 30_000}, "modes": ["sgx"]}
     redis, maria = _run("redis", "icelake", **sets)["sgx"], _run(MARIADB, "icelake")
     plain, exitless = (
         _run("redis", "skylake", 3, settings={RPC: n}, **sets)["sgx"] for n in (0, 8)
     )
+    added_s = (maria["sgx"].median_s or 0) - (maria["direct"].median_s or 0)
+    added_ms = 1000 * added_s / maria["sgx"].knobs["transactions"]
+    native_ms = 1000 * (maria["native"].median_s or 0) / maria["native"].knobs["transactions"]
     figures = [
-        ("Redis SET, slowdown", "icelake", "fit", 2.75, redis.slowdown),
+        (
+            "MariaDB, ms that SGX adds to a transaction",
+            "icelake",
+            "fit",
+            1000 / 802.45 - 1000 / 1220.77,
+            added_ms,
+        ),
+        ("Redis SET, slowdown", "icelake", "check", 2.75, redis.slowdown),
         (
             "MariaDB, 1 client, slowdown",
             "icelake",
             "check",
             1471.55 / 802.45,
             maria["sgx"].slowdown,
-        ),
-        (
-            "MariaDB, SGX over direct",
-            "icelake",
-            "check",
-            1220.77 / 802.45,
-            (maria["sgx"].slowdown or 0) / (maria["direct"].slowdown or 1),
         ),
         (
             "Redis SET, gain from 8 RPC threads",
@@ -63,7 +66,12 @@ def main() -> None:
         [*labels, f"{real:.2f}", f"{ours:.2f}", f"{(ours or 0) / real - 1:+.0%}"]
         for *labels, real, ours in figures
     ]
-    show(["Figure", "profile", "use", "measured (published)>", "emulated>", "error>"], cells)
+    show(
+        ["Figure", "profile", "use", "measured (published)>", "emulated>", "error>"],
+        cells,
+        f"A native MariaDB transaction takes {native_ms:.2f} ms here, against the published "
+        "0.68 ms.",
+    )
 
 
 if __name__ == "__main__":

@@ -143,6 +143,16 @@ def test_manifest_is_repaired_from_what_gramine_denies():
     )
 
 
+@pytest.mark.needs("make")
+def test_posix_spawn_is_repaired():
+    write("Makefile", "all:\n\t@echo made\n")
+    assert_all_match(
+        rows_by_mode(
+            "--mode", "direct", "--", "make", "-s", env={"MAKEFLAGS": "", "MAKELEVEL": "0"}
+        )
+    )
+
+
 def test_untraced_command_still_runs(path_without):
     assert_all_match(
         rows_by_mode("--", "sort", "-o", "out", write("in", "b\na\n"), env=path_without("strace"))
@@ -181,7 +191,8 @@ def test_exported_template_works_with_gramines_own_tools():
 def test_another_enclave_cannot_unseal_a_file():
     Path("sealed").mkdir()
     exitcost("manifest", "-o", "base", "--", "sh", "-c", "true")
-    mount = f'fs.mounts = [{{ type = "encrypted", path = "/s", uri = "file:{Path.cwd()}/sealed", key_name = "_sgx_mrenclave" }},'
+    mount = 'fs.mounts = [{ type = "encrypted", path = "/s", uri = "file:sealed", '
+    mount += 'key_name = "_sgx_mrenclave" },'
     text = (
         Path("base")
         .read_text()
@@ -204,10 +215,14 @@ libos.entrypoint = "/bin/cat"
 loader.argv = ["cat", "in"]
 loader.log_level = "{{ log_level }}"
 loader.env.LD_LIBRARY_PATH = "/lib"
-fs.mounts = [{ path = "/lib", uri = "file:{{ gramine.runtimedir() }}" }, { path = "/bin", uri = "file:/bin" }]
+fs.mounts = [
+  { path = "/lib", uri = "file:{{ gramine.runtimedir() }}" }, { path = "/bin", uri = "file:/bin" }
+]
 sgx.thread_num = 4
 sgx.enclave_size = "1G"
-sgx.trusted_files = ["file:{{ gramine.libos }}", "file:{{ gramine.runtimedir() }}/", "file:/bin/cat", {{ more }}]
+sgx.trusted_files = [
+  "file:{{ gramine.libos }}", "file:{{ gramine.runtimedir() }}/", "file:/bin/cat", {{ more }}
+]
 """
 
 

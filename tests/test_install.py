@@ -93,7 +93,7 @@ def test_makefile_passes_its_variables_on():
 
 @pytest.fixture
 def repository():
-    """A signed apt repository with a stand-in for Gramine's package, which cannot be had offline."""
+    """A signed apt repository. Gramine's package cannot be had offline, so it holds a stand-in."""
     codename = platform.freedesktop_os_release()["VERSION_CODENAME"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -115,8 +115,10 @@ def repository():
             gpg --batch --passphrase '' --quick-generate-key tests ed25519 sign
             dpkg-deb --build package repo/gramine.deb; cd repo
             gpg --export > gramine-keyring-{codename}.gpg
-            apt-ftparchive packages . > dists/{codename}/main/binary-amd64/Packages; cd dists/{codename}
-            apt-ftparchive -o APT::FTPArchive::Release::Codename={codename} release . | gpg --clearsign > ../../signed
+            apt-ftparchive packages . > dists/{codename}/main/binary-amd64/Packages
+            cd dists/{codename}
+            apt-ftparchive -o APT::FTPArchive::Release::Codename={codename} release . |
+                gpg --clearsign > ../../signed
             mv ../../signed InRelease""",
             cwd=folder,
         )
@@ -138,7 +140,8 @@ def test_gramine_is_installed_from_a_signed_repository(repository, no_gramine):
     (root / "var/lib/dpkg/status").touch()
     config = write(
         repository / "apt.conf",
-        f'Dir "{root}/"; Dir::State::status "{root}/var/lib/dpkg/status"; DPkg::Options:: "--root={root}";',
+        f'Dir "{root}/"; Dir::State::status "{root}/var/lib/dpkg/status"; '
+        f'DPkg::Options:: "--root={root}";',
     )
     env = no_gramine | {"APT_CONFIG": str(config)}
     assert "Install it by hand" in refusal(

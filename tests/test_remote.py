@@ -130,7 +130,8 @@ def slurm():
             CommunicationParameters=NoCtldInAddrAny,NoInAddrAny AuthInfo=socket={folder}/munge
             StateSaveLocation={folder} SlurmdSpoolDir={folder} SlurmctldPidFile={folder}/c.pid
             SlurmdPidFile={folder}/d.pid ProctrackType=proctrack/linuxproc TaskPlugin=task/none
-            MpiDefault=none ReturnToService=2 SchedulerParameters=batch_sched_delay=0,sched_interval=1
+            MpiDefault=none ReturnToService=2
+            SchedulerParameters=batch_sched_delay=0,sched_interval=1
             SlurmdParameters=config_overrides JobAcctGatherType=jobacct_gather/none
         """.split()
         settings += [

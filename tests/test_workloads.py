@@ -58,6 +58,8 @@ def test_bad_file_names_the_place_and_the_cause(text, message):
         (["prog", "{n}", "{{n}}", "${n}", "{other}"], ["prog", "x y", "{{n}}", "${n}", "{other}"]),
         ("prog < in > out", ["/bin/sh", "-c", "exec prog < in > out"]),
         ("a | b {n}", ["/bin/sh", "-c", "a | b 'x y'"]),
+        ('prog "$A/b" ${C}', ["/bin/sh", "-c", 'exec prog "$A/b" ${C}']),
+        ('prog "$(a)"', ["/bin/sh", "-c", 'prog "$(a)"']),
         ("A=1 prog", ["/bin/sh", "-c", "A=1 prog"]),
     ],
 )
@@ -122,7 +124,8 @@ def test_without_madagascar_the_error_links_to_it_and_lists_what_runs(no_gramine
 def test_inputs_are_generated_once_and_restored_before_each_run(tmp_path):
     write(
         "w.toml",
-        f'generate = "echo made >> {tmp_path}/log; seq {{n}} > in"\ncommand = "gzip -n in"\nknobs.n = 5',
+        f'generate = "echo made >> {tmp_path}/log; seq {{n}} > in"\n'
+        'command = "gzip -n in"\nknobs.n = 5',
     )
     for _ in range(2):
         assert rows_by_mode("w.toml", "--mode", "native", "--runs", "3")["native"]["output_matches"]

@@ -18,7 +18,7 @@ void counters_open(const char* directory) {
 #define NAME(name) #name " "
     static const char names[] = COUNTERS(NAME);
     char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s/%d-XXXXXX", directory, getpid());
+    snprintf(path, sizeof(path), "%s/counts-%d-XXXXXX", directory, getpid());
     int fd = mkostemp(path, O_CLOEXEC);
     if (fd < 0 && errno == ENOENT)
         return; /* a daemon that outlived `exitcost emulate` still has to be able to fork */

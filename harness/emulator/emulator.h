@@ -165,7 +165,7 @@ struct kernel_sigaction {
 void signals_start(void);
 long signals_sigaction(int signal, const struct kernel_sigaction* action,
                        struct kernel_sigaction* previous);
-long signals_set_mask(ucontext_t* context, const uint64_t* mask, uint64_t* previous);
+long signals_set_mask(ucontext_t* context, int how, const uint64_t* mask, uint64_t* previous);
 
 /* filter.c */
 void filter_install(void);

@@ -41,7 +41,7 @@ void filter_install(void) {
         RULE(SYS_open, 1, ~0U, O_RDWR | O_CLOEXEC),
         RULE(SYS_ioctl, 1, 0xff00, SGX_MAGIC << 8),
         RULE(SYS_rt_sigaction, 0, ~31U, 0),
-        RULE(SYS_rt_sigprocmask, 0, ~0U, SIG_SETMASK),
+        RULE(SYS_rt_sigprocmask, 0, ~SIG_SETMASK, SIG_BLOCK), /* either of the two */
         RULE(SYS_exit_group, 0, 0, 0),
         SKIP_UNLESS(BPF_JEQ, SYS_mmap, 6), /* shared, at a fixed address where an enclave can be */
         LOAD(args[0], 1),
@@ -79,7 +79,7 @@ long filter_handle(long number, ucontext_t* context) {
             break;
         case SYS_mmap: return driver_owns(e) ? driver_mmap(a, b, d) : -ENODEV;
         case SYS_rt_sigaction: return signals_sigaction(a, (const void*)b, (void*)c);
-        case SYS_rt_sigprocmask: return signals_set_mask(context, (const void*)b, (void*)c);
+        case SYS_rt_sigprocmask: return signals_set_mask(context, a, (const void*)b, (void*)c);
         case SYS_exit_group:
             driver_release();
             counters_close();

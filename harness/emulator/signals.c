@@ -148,14 +148,14 @@ long signals_sigaction(int signal, const struct kernel_sigaction* action,
 }
 
 /* Exitless threads block every signal and have 8 KB of stack, yet they call the driver. */
-long signals_set_mask(ucontext_t* context, const uint64_t* mask, uint64_t* previous) {
+long signals_set_mask(ucontext_t* context, int how, const uint64_t* mask, uint64_t* previous) {
     uint64_t* current = (uint64_t*)&context->uc_sigmask;
     uint64_t before = *current;
     if (mask)
-        *current = *mask & ~ESSENTIAL;
+        *current = (*mask | (how == SIG_BLOCK ? before : 0)) & ~ESSENTIAL;
     if (previous)
         *previous = before;
-    if (!context->uc_stack.ss_size) {
+    if (how == SIG_SETMASK && !context->uc_stack.ss_size) {
         void* stack = host_map(0, RPC_SIGNAL_STACK, PROT_READ | PROT_WRITE, 0);
         if (stack)
             context->uc_stack = (stack_t){.ss_sp = stack, .ss_size = RPC_SIGNAL_STACK};

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from exitcost.analysis.estimate import PIPE_NS_PER_BYTE, START_S, SYSCALL_US, file_seconds
+from exitcost.analysis.estimate import FORK_S, PIPE_NS_PER_BYTE, START_S, SYSCALL_US, file_seconds
 from exitcost.analysis.rows import Row, siblings
 from exitcost.emulation.profile import Costs
 from exitcost.manifests.settings import EDMM, affects_direct
@@ -32,7 +32,8 @@ def _software(row: Row, native_s: float, direct: Row | None) -> tuple[float, flo
     """Files, fork and the rest of the library OS. gramine-direct measures their sum."""
     facts = row.facts
     files = file_seconds(facts)
-    copying = facts["fork_bytes"] * PIPE_NS_PER_BYTE / 1e9 * facts["host_slowness"]
+    copying = facts["fork_bytes"] * PIPE_NS_PER_BYTE / 1e9 + facts["forks"] * (START_S + FORK_S)
+    copying *= facts["host_slowness"]
     if not direct or direct.median_s is None:
         rest = START_S * (not facts["server"]) + facts["syscalls"] * SYSCALL_US / 1e6
         return files, copying, rest * facts["host_slowness"]

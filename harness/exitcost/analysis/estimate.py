@@ -21,11 +21,12 @@ from exitcost.support.sizes import MIB, PAGE, parse_size, power_of_two
 from exitcost.tracing.footprint import Footprint
 
 # Fitted on the Madagascar programs, Redis and the probes. Times scale with `host_slowness`.
-START_OCALLS, FORK_OCALLS, EXEC_OCALLS, THREAD_OCALLS, PIPE_OCALLS = 170, 420, 10, 45, 40
-START_S = 0.035
-HASH_NS_PER_BYTE = 6.5
-ENCRYPT_NS_PER_BYTE = 14.0
-PIPE_NS_PER_BYTE = 16.0
+START_OCALLS, FORK_OCALLS, EXEC_OCALLS, THREAD_OCALLS, PIPE_OCALLS = 255, 580, 10, 45, 40
+START_S, FORK_S = 0.11, 0.08
+HASH_NS_PER_BYTE = 9.0
+TRUSTED_READ_US = 150.0
+ENCRYPT_NS_PER_BYTE = 35.0
+PIPE_NS_PER_BYTE = 45.0
 ZERO_NS_PER_BYTE = 0.1
 PYTHON_NS_PER_BYTE = 300.0
 SYSCALL_US = 0.8
@@ -62,6 +63,7 @@ class Estimate:
 def file_seconds(facts: Mapping[str, Any]) -> float:
     """The time that Gramine spends hashing and encrypting files."""
     ns = facts["hashed_bytes"] * HASH_NS_PER_BYTE + facts["encrypted_bytes"] * ENCRYPT_NS_PER_BYTE
+    ns += facts["trusted_reads"] * TRUSTED_READ_US * 1000
     return float(ns / 1e9 * facts["host_slowness"])
 
 
@@ -165,7 +167,7 @@ def estimate(
     )
     hardware_us = (exits + raw) * cost.transition + raw * cost.aex + touched * touch_us
     added_s = software_ns / 1e9 * slow + file_seconds(facts) + hardware_us / 1e6
-    added_s += enclave_s * (events["fork"] + (not server))
+    added_s += enclave_s * (not server) + (enclave_s + FORK_S * slow) * events["fork"]
 
     warnings = _warnings(footprint, profile)
     crowded = settings.get(keys.RPC_THREADS) and usable_cores() < 2 * footprint.threads + 2

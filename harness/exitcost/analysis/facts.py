@@ -113,6 +113,7 @@ def gather_facts(
         + events["stream_write"],
         "io_bytes": sum(moved.values()) + events["stream_bytes"],
         "hashed_bytes": round(sum(hashed.values())),
+        "trusted_reads": sum(uses[path].reads for path in hashed),
         "hashed_data_bytes": round(sum(hashed[path] for path in hashed.keys() & protection.data)),
         "encrypted_bytes": sum(moved[path] for path in moved.keys() & protection.encrypted),
         "reads_cpu_count": bool(

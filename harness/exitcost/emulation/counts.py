@@ -41,7 +41,7 @@ def _ocall_name(number: int, used_edmm: bool) -> str:
 def read_counters(folder: Path) -> Counter[str]:
     """The raw counters at this moment, summed over processes. Subtract two for a window."""
     total: Counter[str] = Counter()
-    for path in folder.glob("[0-9]*"):
+    for path in folder.glob("counts-*"):
         data = path.read_bytes()
         names = data[:PAGE].rstrip(b"\0").decode().split()
         if not names or len(data) < 2 * PAGE:

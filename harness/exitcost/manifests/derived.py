@@ -25,6 +25,7 @@ from exitcost.workloads.staging import Stage
 
 LIBRARY_OS_BYTES = 16 * MIB
 _MOST_RESERVED = 3 * GIB // 2  # a runtime that sets aside more sizes itself by the enclave
+_LISTS = ("fs.mounts", "sgx.trusted_files", "sgx.allowed_files")
 _RUNTIME = "\0"
 _LIBC_DATA = {  # where the host's libc looks, and how that place is named inside a libc
     r"/usr/lib/locale": rb"(/[ -~]*)/locale-archive\0",
@@ -59,7 +60,7 @@ def _for_version(settings: Settings, footprint: Footprint, version: tuple[int, i
     plain = {
         key: value
         for key, value in settings.items()
-        if key not in keys.OWN_KEYS and not key.startswith(keys.ENV) and not isinstance(value, list)
+        if key not in keys.OWN_KEYS and not key.startswith(keys.ENV) and key not in _LISTS
     }
     if plain.get(keys.EDMM):
         plain[keys.EXINFO] = True  # lazily added pages are found by their fault address

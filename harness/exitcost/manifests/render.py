@@ -44,7 +44,7 @@ def _dotted(key: str) -> Raw:
 
 
 def _comment(text: str) -> Raw:
-    return Raw(re.sub(r"\{(?=[{%#])", "{ ", re.sub(r"[\x00-\x1f\x7f]", " ", text)))
+    return Raw(re.sub(r"\{(?=[{%#])", "{ ", re.sub(r"[\x00-\x1f\x7f]", " ", str(text))))
 
 
 @cache

@@ -19,6 +19,7 @@ EXINFO = "sgx.use_exinfo"
 PREHEAT = "sgx.preheat_enclave"
 STACK = "sys.stack.size"
 CHECK_POINTERS = "libos.check_invalid_pointers"
+MOCKED_CALLS = "sys.debug__mock_syscalls"
 ENV = "loader.env."
 TUNING_VARIABLES = ("MALLOC_ARENA_MAX", "OMP_NUM_THREADS", "GOMAXPROCS", "OPENSSL_ia32cap")
 STORAGE = "storage"
@@ -39,6 +40,7 @@ _KINDS: dict[str, object] = {
     CHECK_POINTERS: bool,
     STORAGE: get_args(Storage),
     STDIO_BUFFER: _SIZE,
+    MOCKED_CALLS: list,
     "fs.mounts": list,
     "loader.gid": int,
     "loader.uid": int,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from exitcost.manifests.settings import RPC_THREADS
+from exitcost.manifests.settings import MOCKED_CALLS, RPC_THREADS
 
 ALLOWED_IS_UNPROTECTED = "allowed files are unprotected: the host can read and change them"
 EXITLESS_IS_INSECURE = (
@@ -30,6 +30,7 @@ def production_warnings(
         "sgx.debug: the host can read a debug enclave's memory.": settings.get("sgx.debug"),
         f"{EXITLESS_IS_INSECURE}.": settings.get(RPC_THREADS),
         **{f"{key} is marked insecure by Gramine.": key != RPC_THREADS for key in insecure},
+        f"{MOCKED_CALLS}: these calls report success and do nothing.": settings.get(MOCKED_CALLS),
         "The host can stop the program with SIGTERM.": settings.get("sys.enable_sigterm_injection"),
         "Standard streams and sockets are not encrypted, and trusted files are not secret.": True,
         "There is no remote attestation, so nobody can tell this enclave from a fake.": (

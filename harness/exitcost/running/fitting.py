@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import exitcost
 from exitcost.analysis.facts import Protection
 from exitcost.analysis.syscalls import troublesome
 from exitcost.host.gramine import Gramine
@@ -38,7 +39,9 @@ class Fitter:
         manifest: UserManifest | None,
     ) -> None:
         self._gramine, self._device, self._timer, self._manifest = gramine, device, timer, manifest
-        self._key = digest(stage.definition, stage.workload.manifest, strace_problem())
+        self._key = digest(
+            exitcost.__version__, stage.definition, stage.workload.manifest, strace_problem()
+        )
         self.fit = Fit.load(self._key)
         self.subject = Subject(stage, folder, self.fit.footprint)
         self.rig: Rig

@@ -12,6 +12,7 @@ from exitcost.workloads.staging import Stage
 
 STDOUT = "standard output"
 ABSENT, UNTOUCHED = "absent", "not written"
+_ENOSYS = b": Function not implemented"
 
 
 @dataclass(frozen=True)
@@ -73,16 +74,18 @@ def _without_messages(merged: bytes, messages: bytes) -> bytes:
 def _same_stdout(native: Output, other: Output, merged: bool) -> bool:
     if sha256_of(native.stdout) == sha256_of(other.stdout):
         return True
-    if not merged or not native.stderr.stat().st_size:
+    if not merged or other.stdout.stat().st_size < native.stdout.stat().st_size:
         return False
     expected, actual = native.stdout.read_bytes(), other.stdout.read_bytes()
     messages = native.stderr.read_bytes()
+    if _ENOSYS not in expected + messages:  # a warning about a call that Gramine lacks
+        actual = b"".join(line for line in actual.splitlines(keepends=True) if _ENOSYS not in line)
     if _without_messages(actual, messages) == expected:
         return True
     # A line that is on both streams may have been taken from the wrong one.
     both = expected.splitlines() + messages.splitlines()
     remaining = iter(actual.splitlines())
-    in_order = all(line in remaining for line in expected.splitlines())
+    in_order = bool(messages) and all(line in remaining for line in expected.splitlines())
     return in_order and sorted(actual.splitlines()) == sorted(both)
 
 

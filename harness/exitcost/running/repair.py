@@ -7,12 +7,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from exitcost.host.machine import memory_bytes
-from exitcost.manifests.settings import ENCLAVE_SIZE, EXINFO, MAX_THREADS, STACK, Settings
+from exitcost.manifests.settings import (
+    ENCLAVE_SIZE,
+    EXINFO,
+    MAX_THREADS,
+    MOCKED_CALLS,
+    STACK,
+    Settings,
+)
 from exitcost.running.diagnose import Failure
 from exitcost.running.fit import Fit
 from exitcost.support.sizes import MIB, format_size, parse_size
 
 HOST_STACK = 8 * MIB
+# posix_spawn, as make uses it, sets the ids to what they already are, and stops if it cannot.
+_RESET_IDS = ("setresuid", "setresgid")
 _OPEN = re.compile(r'(\[P\d+:T\d+).*---- (?:open|openat|creat|execve|mkdir)\((?:\S+, )?"(.*?)"(.*)')
 _DENIED = re.compile(
     r"(\[P\d+:T\d+).*---- (?:return from )?(?:open|openat|creat|execve)\(.* = -13$"
@@ -74,6 +83,8 @@ def repaired(
     refused = denials()
     read = set(filter(os.path.isfile, refused.read)) - fit.read
     folders = {os.path.dirname(path) for path in refused.written} - fit.folders
+    if refused.calls & set(_RESET_IDS) and MOCKED_CALLS not in settings:
+        return changed(MOCKED_CALLS, [{"name": name, "return": 0} for name in _RESET_IDS])
     if read or folders:
         return fit.model_copy(update={"read": fit.read | read, "folders": fit.folders | folders})
     if failure.kind == "output":

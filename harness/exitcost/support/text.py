@@ -15,7 +15,7 @@ from exitcost.support.sizes import MIB, format_size
 
 MAX_FILE_SIZE = MIB
 MAX_NESTING = 32
-_BLOCK = 4 * MIB
+_BLOCK = _LONGEST_LINE = 4 * MIB
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -51,7 +51,7 @@ def text_blocks(stream: BinaryIO) -> Iterator[str]:
     rest = ""
     while data:
         text = rest + newlines.decode(data)
-        cut = text.rfind("\n") + 1 or max(0, len(text) - 256)
+        cut = text.rfind("\n") + 1 or len(text) * (len(text) > _LONGEST_LINE)
         rest = text[cut:]
         yield _COLOUR.sub("", text[:cut])
         data = stream.read(_BLOCK)

@@ -16,7 +16,7 @@ from exitcost.tracing.strace import FORKS, Call, descriptor_target, parse_calls,
 _READS = {"read", "pread64", "readv", "preadv", "recvfrom", "recvmsg", "recvmmsg"}
 _WRITES = {"write", "pwrite64", "writev", "pwritev", "sendto", "sendmsg", "sendmmsg"}
 _MEMORY = {"brk", "mmap", "mremap", "munmap"}
-_NON_PIE_LIMIT = 1 << 40
+_LIBRARIES_START = 0x7000_0000_0000  # Linux maps a program below this, and its libraries above
 PIPE_RECORD = 16384
 """Gramine encrypts pipes in TLS records of this size."""
 
@@ -65,7 +65,7 @@ class Observer:
         else:
             child = _Process(parent.cwd, parent.memory.copy(), parent.program, parent.static)
             self._count("fork")
-            self._count("fork_bytes", parent.memory.mapped - parent.memory.reserved)
+            self._count("fork_bytes", parent.memory.sizes["private"])
         self._processes[tid] = child
         return child
 
@@ -103,7 +103,7 @@ class Observer:
         linker = dynamic_linker(path)
         process.program, process.static = path, is_elf(path) and not linker
         for image in filter(os.path.isfile, filter(None, (path, linker))):
-            process.memory.mapped += os.path.getsize(image)
+            process.memory.sizes["file"] += os.path.getsize(image)
             for use in self._uses(self._real(image)):
                 use.maps += 1
                 use.mapped_bytes += os.path.getsize(image)
@@ -164,9 +164,9 @@ class Observer:
     def _on_memory(self, process: _Process, call: Call, result: int) -> None:
         grown = process.memory.apply(call, result)
         self._count("mapped_bytes", grown)
-        if process.memory.mapped > self.footprint.memory:
-            self.footprint.memory = process.memory.mapped
-            self.footprint.reserved = process.memory.reserved
+        if process.memory.sizes.total() > self.footprint.memory:
+            self.footprint.memory = process.memory.sizes.total()
+            self.footprint.reserved = process.memory.sizes["reserved"]
         if call.name == "mmap" and (target := descriptor_target(call.arguments)).startswith("/"):
             length = call.arguments.split(", ")[1:2]
             for use in self._uses(target):
@@ -175,7 +175,7 @@ class Observer:
 
     def _note_raw(self, process: _Process, call: Call) -> None:
         """Gramine's libc calls the library OS directly; a SYSCALL anywhere else has to trap."""
-        own_code = process.static or 0 < call.address < _NON_PIE_LIMIT
+        own_code = process.static or 0 < call.address < _LIBRARIES_START
         source = process.program if own_code else process.memory.library_at(call.address)
         if source and not call.name.startswith(("execve", "SIG")):
             self._count("raw_syscall")

@@ -124,6 +124,7 @@ def fill(text: str, values: Mapping[str, Knob], *, shell: bool = False) -> str:
     return re.sub(r"(?<![${])\{(\w+)\}", value, text)
 
 
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"$`\\]|\\.|\$(?!\())*"|\$\{\w+\}""")
 _SHELL_WORDS = {"!", ".", ":", "cd", "command", "eval", "exec", "exit", "export", "set", "type"}
 
 
@@ -132,7 +133,7 @@ def argv_of(command: str | list[str], values: Mapping[str, Knob]) -> list[str]:
     if isinstance(command, list):
         return [fill(word, values) for word in command]
     line = fill(command, values, shell=True).strip()
-    bare = re.sub(r"""\\.|'[^']*'|"[^"$`\\]*\"""", "x", line)
+    bare = _QUOTED.sub(lambda match: "$" if "$" in match[0] and match[0][0] != "'" else "x", line)
     first = bare.split()[0]
     if re.search(r"""[|;&(){}`'"\n]""", bare) or "=" in first or first in _SHELL_WORDS:
         return ["/bin/sh", "-c", line]
