@@ -232,7 +232,7 @@ def test_users_own_manifest_is_run_explained_and_tuned():
     assert "file not allowed" in rows_by_mode(*SGX, *own, "-D", "more=", code=1)["sgx"]["cause"]
     tuned = answer("tune", *own, "-D", 'more="file:in"', "--sgx", "emulator", "--runs", "5")
     assert (
-        tuned["settings"]["sgx.enclave_size"] in ("32M", "1G")
+        tuned["settings"]["sgx.enclave_size"] in ("32M", "128M")
         and tuned["recommendations"][0]["applied"]
     )
     assert Path("cat.manifest.template").read_text() == OWN

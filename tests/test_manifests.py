@@ -96,6 +96,7 @@ def test_an_allowed_entry_may_not_cancel_a_trusted_file(allowed):
             "1024",
         ),
         ({"sgx.edmm_enable": True, "sgx.preheat_enclave": True}, "exclude each other"),
+        ({"sgx.edmm_enable": True, "sgx.enclave_size": "64M"}, "under 128M"),
         ({"sgx.enable_stats": True, "sgx.debug": True}, "release builds"),
         ({"sgx.profile.enable": "main"}, "debug enclave"),
     ],

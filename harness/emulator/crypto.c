@@ -2,6 +2,8 @@
  * SHA-256 (FIPS 180-4) and AES-CMAC (RFC 4493). No library is used because these run in signal
  * handlers, and so that building the emulator takes nothing but a C compiler.
  */
+#include <wmmintrin.h>
+
 #include "emulator.h"
 
 static const uint32_t INITIAL[8] = {

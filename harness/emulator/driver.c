@@ -45,7 +45,7 @@ static long ecreate(const struct sgx_enclave_create* request) {
     if (enclave.size || secs->size < 2 * PAGE || secs->size & (secs->size - 1) ||
         secs->baseaddr & (secs->size - 1) || secs->baseaddr + secs->size > ENCLAVE_LIMIT)
         return -EINVAL;
-    if (secs->attributes.xfrm & ~_xgetbv(0))
+    if (secs->attributes.xfrm & ~host_xcr0())
         return -EIO;
     enclave = *secs;
     if (!pages_create())
@@ -93,7 +93,7 @@ static long add_pages(struct sgx_enclave_add_pages* request) {
     /* Hashing in software can take longer than the price; the pages that follow make up for it. */
     uint64_t due = began + pages * (profile.add_page + (measured ? profile.measure_page : 0));
     due -= MIN(overpaid, due);
-    uint64_t finished = __rdtsc();
+    uint64_t finished = ticks();
     overpaid = finished > due ? finished - due : 0;
     wait_until(due);
     request->count = size;
@@ -121,7 +121,7 @@ static long einit(const struct sgx_enclave_init* request) {
     enclave.attributes.flags |= ATTRIBUTE_INIT;
 
     /* Only the kernel can switch features off, and Gramine sizes its XSAVE buffers by XFRM. */
-    uint64_t features = _xgetbv(0) & XFRM_KNOWN;
+    uint64_t features = host_xcr0() & XFRM_KNOWN;
     counters->warn_cpu_features = (features & ~enclave.attributes.xfrm & XFRM_VECTORS) != 0;
     enclave.attributes.xfrm = features;
 
@@ -144,5 +144,5 @@ long driver_ioctl(unsigned request, void* argument) {
 
 /* At exit the driver takes back the pages, one EREMOVE each. */
 void driver_release(void) {
-    wait_until(__rdtsc() + counters->pages_added * profile.remove_page);
+    wait_until(ticks() + counters->pages_added * profile.remove_page);
 }

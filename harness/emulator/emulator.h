@@ -15,7 +15,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
-#include <x86intrin.h>
 
 #include "layout.h"
 #include "sgx.h"
@@ -24,6 +23,14 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MADVISE_POPULATE_WRITE 23 /* Linux 5.14; older kernels refuse it, harmlessly */
 #define REG(context, name) (*(uint64_t*)&(context)->uc_mcontext.gregs[REG_##name])
+
+/* Builtins, because <x86intrin.h> takes longer to compile than everything else here. */
+#define ticks() __builtin_ia32_rdtsc()
+#define host_xcr0() __builtin_ia32_xgetbv(0)
+#define read_fs() __builtin_ia32_rdfsbase64()
+#define read_gs() __builtin_ia32_rdgsbase64()
+#define write_fs(base) __builtin_ia32_wrfsbase64(base)
+#define write_gs(base) __builtin_ia32_wrgsbase64(base)
 
 /* Gramine keeps enclaves below this address and the kernel keeps PIE programs above it. */
 #define ENCLAVE_LIMIT (1UL << 40)

@@ -32,9 +32,9 @@ static struct instant now(void) {
     uint64_t best_width = UINT64_MAX;
     for (int attempt = 0; attempt < 5; attempt++) {
         struct timespec time;
-        uint64_t before = __rdtsc();
+        uint64_t before = ticks();
         clock_gettime(CLOCK_MONOTONIC, &time);
-        uint64_t width = __rdtsc() - before;
+        uint64_t width = ticks() - before;
         if (width < best_width) {
             best_width = width;
             best = (struct instant){before + width / 2, time.tv_sec * 1000000000UL + time.tv_nsec};
@@ -73,11 +73,11 @@ void profile_start_clock(void) {
 
 /* For a handler: the tick from which to pay, so that our own trap is part of the price. */
 uint64_t trap_began(void) {
-    return __rdtsc() - trap_ticks;
+    return ticks() - trap_ticks;
 }
 
 /* Spins, because the hardware operations that we stand in for keep a core busy too. */
 void wait_until(uint64_t tick) {
-    while (__rdtsc() < tick)
+    while (ticks() < tick)
         continue;
 }

@@ -101,10 +101,10 @@ static void on_interrupt(int signal, siginfo_t* info, ucontext_t* context) {
 }
 
 static void on_tick(const siginfo_t* info) {
-    uint64_t began = trap_began(), ticks = 1 + info->si_overrun;
+    uint64_t began = trap_began(), interrupts = 1 + info->si_overrun;
     if (thread_inside()) {
-        aex_modelled(&counters->aex_timer, ticks);
-        wait_until(began + ticks * profile.aex);
+        aex_modelled(&counters->aex_timer, interrupts);
+        wait_until(began + interrupts * profile.aex);
     }
 }
 
@@ -167,10 +167,10 @@ static void time_traps(void) {
     timing_traps = true;
     trap_ticks = UINT64_MAX;
     for (int attempt = 0; attempt < 16; attempt++) {
-        uint64_t before = __rdtsc();
+        uint64_t before = ticks();
         __asm__ volatile("ud2" ::: "memory");
-        uint64_t ticks = __rdtsc() - before;
-        trap_ticks = MIN(trap_ticks, ticks);
+        uint64_t taken = ticks() - before;
+        trap_ticks = MIN(trap_ticks, taken);
     }
     timing_traps = false;
 }

@@ -18,7 +18,7 @@ static struct thread** slot_for(uint64_t gs) {
 
 /* The calling thread's state if it is in enclave mode, wherever its instruction pointer is. */
 struct thread* thread_inside(void) {
-    return *slot_for(_readgsbase_u64());
+    return *slot_for(read_gs());
 }
 
 uint8_t* thread_frame(const struct thread* thread) {

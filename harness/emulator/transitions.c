@@ -11,13 +11,13 @@ static const int GPR_ORDER[18] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, R
                                   REG_R12, REG_R13, REG_R14, REG_R15, REG_EFL, REG_RIP};
 
 static void set_segments(uint64_t fs, uint64_t gs) {
-    _writefsbase_u64(fs);
-    _writegsbase_u64(gs);
+    write_fs(fs);
+    write_gs(gs);
 }
 
 static void remember_host(const ucontext_t* context, struct thread* thread) {
-    thread->host_fs = _readfsbase_u64();
-    thread->host_gs = _readgsbase_u64();
+    thread->host_fs = read_fs();
+    thread->host_gs = read_gs();
     thread->aep = REG(context, RCX);
     thread->gpr->ursp = REG(context, RSP);
     thread->gpr->urbp = REG(context, RBP);
@@ -102,7 +102,7 @@ void aex(ucontext_t* context, struct thread* thread, int vector, uint64_t* cause
         gpr->regs[i] = registers[GPR_ORDER[i]];
         registers[GPR_ORDER[i]] = 0;
     }
-    gpr->fsbase = _readfsbase_u64();
+    gpr->fsbase = read_fs();
     gpr->gsbase = thread->gs;
     copy_xsave(thread_frame(thread), context->uc_mcontext.fpregs, xsave_size(context));
     record_exception(gpr, context, vector);

@@ -20,7 +20,7 @@ def compile_programs(folder):
     """The host program, and the enclave's code as bytes."""
     host, elf, code = folder / "host", folder / "enclave.elf", folder / "enclave.bin"
     script = folder / "link.ld"
-    script.write_text("SECTIONS { .text 0 : { *(.text.entry) *(.text*) } }")
+    script.write_text("SECTIONS { .text 0 : { *(.text.entry) *(.text* .rodata*) } }")
     bare = (
         "-fPIC -ffreestanding -nostdlib -static -fno-jump-tables -fno-stack-protector -mno-red-zone"
     )

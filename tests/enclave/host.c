@@ -152,7 +152,8 @@ int main(int argc, char** argv, char** envp) {
     sigaction(SIGILL, &action, NULL);
     sigaction(SIGSEGV, &action, NULL);
     sigaction(SIGCONT, &action, NULL);
-    pthread_t self = pthread_self(), other;
+    static pthread_t self, other;
+    self = pthread_self();
     for (int i = 4; i < argc; i++) {
         char name[16];
         struct request request = {0};

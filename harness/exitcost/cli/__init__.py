@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, to keep `--help` quick."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -35,7 +36,7 @@ def _stop(number: int, _frame: FrameType | None) -> None:
 
 
 def _fail(message: str, code: int) -> None:
-    click.echo(f"exitcost: {message}".encode(errors="replace").decode(), err=True)
+    click.echo(f"exitcost: {message}", err=True)
     sys.exit(code)
 
 
@@ -44,6 +45,8 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         sys.exit(cli.main(prog_name="exitcost", standalone_mode=False))
     except ExitcostError as error:

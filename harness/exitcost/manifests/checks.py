@@ -11,6 +11,8 @@ from exitcost.support.sizes import GIB, KIB, MIB, PAGE, format_size, parse_size,
 
 SLOT_BYTES = 360 * KIB
 """The stacks and control pages of one thread slot."""
+EDMM_MIN_SIZE = 128 * MIB
+"""Below this, Gramine 1.8+ puts its map of lazy pages off a page boundary, and faults for ever."""
 _ARGV_SOURCES = ("loader.argv", "loader.argv_src_file", "loader.insecure__use_cmdline_argv")
 
 
@@ -56,6 +58,11 @@ def enclave_size(manifest: Mapping[str, Any]) -> int:
     return parse_size(manifest.get(ENCLAVE_SIZE, "1024G" if manifest.get(EDMM) else "256M"))
 
 
+def size_for_edmm(manifest: Mapping[str, Any]) -> str:
+    """The manifest's size, or the least that works with EDMM, where room costs nothing."""
+    return format_size(max(enclave_size(manifest), EDMM_MIN_SIZE))
+
+
 def check_size(size: int) -> None:
     """SGX takes powers of two, and Gramine has room for 1024G."""
     if size != power_of_two(size) or size > 1024 * GIB:
@@ -86,6 +93,8 @@ def check_enclave(manifest: Mapping[str, Any], version: tuple[int, int], stats: 
         raise Refused(f"Exitless serves at most 1024 threads; lower {MAX_THREADS}")
     if manifest.get(EDMM) and manifest.get(PREHEAT):
         raise Refused(f"{PREHEAT} and {EDMM} exclude each other; turn one off")
+    if manifest.get(EDMM) and size < EDMM_MIN_SIZE and version >= (1, 8):
+        raise Refused(f"with EDMM, Gramine hangs in an enclave under 128M; raise {ENCLAVE_SIZE}")
     if manifest.get("sgx.enable_stats") and not stats:
         raise Refused("release builds of Gramine 1.8 and later refuse sgx.enable_stats; remove it")
     for key in ("sgx.enable_stats", "sgx.profile.enable"):

@@ -10,10 +10,17 @@ from typing import Any
 from exitcost.emulation.counts import Counts, counter_warnings, read_counters, summarise_counters
 from exitcost.host.gramine import Gramine
 from exitcost.host.hyperfine import Hyperfine
-from exitcost.manifests.checks import Refused, enclave_size
+from exitcost.manifests.checks import Refused, enclave_size, size_for_edmm
 from exitcost.manifests.derived import DerivedManifest, memory_needed
 from exitcost.manifests.encrypted import EncryptedFiles
-from exitcost.manifests.settings import RPC_THREADS, STORAGE, Settings, affects_direct
+from exitcost.manifests.settings import (
+    EDMM,
+    ENCLAVE_SIZE,
+    RPC_THREADS,
+    STORAGE,
+    Settings,
+    affects_direct,
+)
 from exitcost.manifests.signing import build_enclave
 from exitcost.manifests.source import IDLE_PROGRAM, ManifestSource
 from exitcost.results.gramine_log import parse_log
@@ -60,6 +67,8 @@ class Rig:
         if variant.mode == "native":
             return {}
         settings = self.base | variant.settings
+        if settings.get(EDMM) and ENCLAVE_SIZE not in variant.settings:
+            settings[ENCLAVE_SIZE] = size_for_edmm(settings)
         return {k: v for k, v in settings.items() if variant.mode == "sgx" or affects_direct(k)}
 
     def _argv(self, variant: Variant, idle: bool = False) -> list[str]:
@@ -84,11 +93,7 @@ class Rig:
         if not settings.get(RPC_THREADS) or "sgx" not in self.slowest:
             return limit
         pages = enclave_size(settings) / PAGE * (1 + self.subject.footprint.whole.events["fork"])
-        building = (
-            0
-            if settings.get("sgx.edmm_enable")
-            else pages * self.device.profile.cost_us.add_page / 1e6
-        )
+        building = 0 if settings.get(EDMM) else pages * self.device.profile.cost_us.add_page / 1e6
         return min(limit, 10 + 20 * self.slowest["sgx"] + 2 * building)
 
     def _launch(self, variant: Variant, folder: Path, idle: bool = False) -> Launch:

@@ -25,7 +25,7 @@ _STARTS = [
     {ENCLAVE_SIZE: format_size(size), MAX_THREADS: 4 + slots}
     for size, slots in ((_SMALL, 0), (_LARGE, 0), (_LARGE, _SLOTS))
 ]
-_PAGES: list[Settings] = [{ENCLAVE_SIZE: "64M"}, {ENCLAVE_SIZE: "64M", EDMM: True}]
+_PAGES: list[Settings] = [{ENCLAVE_SIZE: "64M"}, {ENCLAVE_SIZE: "128M", EDMM: True}]
 
 
 def _call_costs(rows: Sequence[Row], free: Sequence[Row]) -> dict[str, float]:

@@ -32,6 +32,11 @@ def _status_fields(pid: int) -> list[str]:
         return []
 
 
+def _kill(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, signal.SIGKILL)
+
+
 class Session:
     """A command and all that it starts, ended on leaving the `with` block."""
 
@@ -61,14 +66,22 @@ class Session:
 
     def __exit__(self, *_error: object) -> None:
         # The leader is reaped last, so that no stranger can take over its id meanwhile.
+        for pid in self._tracees() if self.wait(0) is None else ():
+            _kill(pid)
         give_up = time.monotonic() + 10
         while (members := list(self._members())) and time.monotonic() < give_up:
             for pid, _ in members:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.kill(pid, signal.SIGKILL)
+                _kill(pid)
             time.sleep(0.001)
         os.close(self._ended)
         self._child.communicate()
+
+    def _tracees(self) -> Iterator[int]:
+        """If the command is strace, it knows even the daemons that have left the session."""
+        for status in Path("/proc").glob("[0-9]*/status"):
+            with contextlib.suppress(OSError):
+                if b"\nTracerPid:\t%d\n" % self.pid in status.read_bytes():
+                    yield int(status.parent.name)
 
     def _members(self) -> Iterator[tuple[int, list[str]]]:
         for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):

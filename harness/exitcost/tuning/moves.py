@@ -7,6 +7,7 @@ from exitcost.analysis.advice import ARENA
 from exitcost.analysis.breakdown import breakdown
 from exitcost.analysis.rows import Row
 from exitcost.manifests import settings as keys
+from exitcost.manifests.checks import size_for_edmm
 from exitcost.manifests.derived import memory_needed, thread_slots
 from exitcost.manifests.settings import Settings
 from exitcost.manifests.unsafe import ALLOWED_IS_UNPROTECTED, EXITLESS_IS_INSECURE
@@ -54,7 +55,8 @@ def _memory_moves(row: Row, share: dict[str, float], footprint: Footprint) -> It
     if settings.get(keys.EDMM):
         yield Move("pages", {keys.EDMM: False}, "EDMM pays for each page while the program runs")
     elif building >= WORTH_TRYING and row.profile and row.profile["edmm"]:
-        edmm = {keys.EDMM: True} | ({keys.PREHEAT: False} if settings.get(keys.PREHEAT) else {})
+        edmm: Settings = {keys.EDMM: True, keys.ENCLAVE_SIZE: size_for_edmm(settings)}
+        edmm |= {keys.PREHEAT: False} if settings.get(keys.PREHEAT) else {}
         yield Move(
             "pages",
             edmm,
