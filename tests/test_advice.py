@@ -48,8 +48,8 @@ CASES = [
     (
         None,
         "paging",
-        "sweep 100 3; profile=skylake enclave_size=128M",
-        "sweep 60 5; profile=skylake enclave_size=128M",
+        "sweep 100 3; profile=skylake",
+        "sweep 60 5; profile=skylake",
     ),
     (None, "small_io", "write 30000 100", "write 3 1000000"),
     (None, "logging", "compute 1; loader.log_level=debug", "compute 1"),

@@ -13,11 +13,11 @@ from exitcost.emulation.profile import Profile
 from exitcost.host.machine import usable_cores
 from exitcost.manifests import settings as keys
 from exitcost.manifests.checks import SLOT_BYTES, Refused, enclave_size
-from exitcost.manifests.derived import memory_needed
+from exitcost.manifests.derived import memory_needed, safe_size
 from exitcost.manifests.files import python_sources
 from exitcost.manifests.settings import Settings
 from exitcost.running.diagnose import TOO_SMALL
-from exitcost.support.sizes import MIB, PAGE, parse_size, power_of_two
+from exitcost.support.sizes import MIB, PAGE, parse_size
 from exitcost.tracing.footprint import Footprint
 
 # Fitted on the Madagascar programs, Redis and the probes. Times scale with `host_slowness`.
@@ -191,7 +191,7 @@ def estimate(
     }
     details = {
         "range_s": (native_s + added_s / SPREAD, native_s + added_s * SPREAD),
-        "min_enclave_size": power_of_two(memory_needed(footprint)),
+        "min_enclave_size": safe_size(footprint),
         "min_threads": footprint.threads + 3,
         "unsupported_syscalls": troublesome(footprint.whole.calls),
         "dispensable_syscalls": dispensable(footprint.whole.calls),

@@ -23,6 +23,7 @@ from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.memory import THREAD_STACK
 from exitcost.workloads.staging import Stage
 
+HEADROOM = 1.1
 LIBRARY_OS_BYTES = 16 * MIB
 _MOST_RESERVED = 3 * GIB // 2  # a runtime that sets aside more sizes itself by the enclave
 _LISTS = ("fs.mounts", "sgx.trusted_files", "sgx.allowed_files")
@@ -45,6 +46,13 @@ def memory_needed(footprint: Footprint) -> int:
     """Without EDMM an enclave holds every page that is mapped, whether it is used or not."""
     program = footprint.memory - max(0, footprint.reserved - _MOST_RESERVED)
     return program + THREAD_STACK + thread_slots(footprint) * SLOT_BYTES + LIBRARY_OS_BYTES
+
+
+def safe_size(footprint: Footprint, saved: int = 0) -> int:
+    """With headroom. Gramine puts libraries at a random address, which splits the free space in
+    two, so the largest mapping is sure to fit only if there is room for it twice.
+    """
+    return power_of_two((memory_needed(footprint) - saved) * HEADROOM + footprint.largest)
 
 
 @cache
@@ -90,7 +98,7 @@ class DerivedManifest:
         """Sized by the trace, unless the workload says otherwise."""
         calls = self.footprint.whole.calls
         derived: Settings = {
-            keys.ENCLAVE_SIZE: format_size(power_of_two(memory_needed(self.footprint) * 1.1)),
+            keys.ENCLAVE_SIZE: format_size(safe_size(self.footprint)),
             keys.MAX_THREADS: thread_slots(self.footprint),
             keys.RPC_THREADS: 0,
             keys.STACK: format_size(THREAD_STACK),

@@ -11,7 +11,7 @@ from exitcost.emulation.counts import Counts, counter_warnings, read_counters, s
 from exitcost.host.gramine import Gramine
 from exitcost.host.hyperfine import Hyperfine
 from exitcost.manifests.checks import Refused, enclave_size, size_for_edmm
-from exitcost.manifests.derived import DerivedManifest, memory_needed
+from exitcost.manifests.derived import DerivedManifest, safe_size
 from exitcost.manifests.encrypted import EncryptedFiles
 from exitcost.manifests.settings import (
     EDMM,
@@ -118,7 +118,7 @@ class Rig:
     def _explained(self, failure: Failure | None, variant: Variant) -> Failure | None:
         """A program that is refused memory says so in words of its own, or just crashes."""
         if failure and failure.kind in ("exit", "crash") and variant.mode == "sgx":
-            needed = memory_needed(self.subject.footprint)
+            needed = safe_size(self.subject.footprint)
             if self.subject.footprint.traced and enclave_size(self.settings(variant)) < needed:
                 return Failure("memory", f"{TOO_SMALL} ({failure.cause})")
         return failure

@@ -50,6 +50,8 @@ class Footprint(BaseModel):
     """The most that one process had mapped."""
     reserved: int = 0
     """The part of `memory` that was only set aside."""
+    largest: int = 0
+    """The largest single mapping that was not only set aside."""
     whole: Activity = Field(default_factory=Activity)
     load: Activity | None = None
 

@@ -162,8 +162,11 @@ class Observer:
                     use.written_bytes += size
 
     def _on_memory(self, process: _Process, call: Call, result: int) -> None:
+        reserved = process.memory.sizes["reserved"]
         grown = process.memory.apply(call, result)
         self._count("mapped_bytes", grown)
+        if process.memory.sizes["reserved"] <= reserved:
+            self.footprint.largest = max(self.footprint.largest, grown)
         if process.memory.sizes.total() > self.footprint.memory:
             self.footprint.memory = process.memory.sizes.total()
             self.footprint.reserved = process.memory.sizes["reserved"]

@@ -8,14 +8,13 @@ from exitcost.analysis.breakdown import breakdown
 from exitcost.analysis.rows import Row
 from exitcost.manifests import settings as keys
 from exitcost.manifests.checks import size_for_edmm
-from exitcost.manifests.derived import memory_needed, thread_slots
+from exitcost.manifests.derived import safe_size, thread_slots
 from exitcost.manifests.settings import Settings
 from exitcost.manifests.unsafe import ALLOWED_IS_UNPROTECTED, EXITLESS_IS_INSECURE
 from exitcost.support.compiler import find_compiler
-from exitcost.support.sizes import KIB, MIB, format_size, parse_size, power_of_two
+from exitcost.support.sizes import KIB, MIB, format_size, parse_size
 from exitcost.tracing.footprint import Footprint
 
-HEADROOM = 1.1
 WORTH_TRYING = 0.03
 """A part of the run below this share cannot yield a gain that we could tell from noise."""
 _ARENA_MAX = f"{keys.ENV}MALLOC_ARENA_MAX"
@@ -40,7 +39,7 @@ def size_moves(row: Row, footprint: Footprint, fitted: int) -> Iterator[Move]:
         yield Move("size", {keys.ENCLAVE_SIZE: format_size(fitted)}, reason)
     if footprint.threads > 1 and footprint.reserved >= ARENA and _ARENA_MAX not in row.settings:
         arenas = min(footprint.reserved, 2 * ARENA * footprint.threads)
-        size = min(fitted, power_of_two((memory_needed(footprint) - arenas) * HEADROOM))
+        size = min(fitted, safe_size(footprint, saved=arenas))
         yield Move(
             "size",
             {_ARENA_MAX: "1", keys.ENCLAVE_SIZE: format_size(size)},
