@@ -130,6 +130,12 @@ def test_timer_ticks_only_if_the_profile_has_one(machine):
     assert machine.run("spin:200000000", profile="icelake").counts["aex_by_cause"]["timer"] > 5
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/timers"), reason="the kernel does not list timers")
+def test_thread_that_has_left_gets_no_more_ticks(machine):
+    """One of Gramine's threads unmaps its own stack before it exits, and a tick then kills it."""
+    assert machine.run("threads:10", "timers", profile="icelake").lines[1] == "0"
+
+
 def test_report_carries_the_identity_and_a_valid_mac(machine):
     data = bytes.fromhex(machine.run("keys:1").lines[0].split()[5])
     assert (data[64:96], data[128:160]) == (machine.image.mrenclave, machine.image.mrsigner)

@@ -129,11 +129,12 @@ struct thread {
     uint32_t fast; /* the next EENTER needs no more than fastpath.S does */
     struct tcs* tcs;
     uint32_t* cpuid_request;
-    int tid, timer;
+    int timer;
 };
 #define TIMER_SIGNAL SIGVTALRM
 struct thread* thread_inside(void);
 struct thread* thread_bind(uint64_t tcs_address);
+void thread_release(struct thread* thread);
 void thread_set_cssa(struct thread* thread, uint32_t cssa);
 uint8_t* thread_frame(const struct thread* thread);
 

@@ -65,8 +65,7 @@ fast_eexit:                             /* RBX = target, RDI = OCALL number */
     jne 2f
     cmpl $0, THREAD_CSSA(%r11)          /* not an OCALL: the end of a signal or of the ECALL */
     jne fast_eexit_counted
-    movl $0, THREAD_FAST(%r11)
-    jmp fast_eexit_counted
+    ud2
 2:  cmp $OCALL_CPUID, %rdi
     jne 3f
     ud2

@@ -51,12 +51,9 @@ static struct thread* create(struct tcs* tcs) {
 }
 
 /* A timer on the thread's CPU time stands in for the kernel's tick. */
-static void restart_timer(struct thread* thread) {
-    if (thread->timer >= 0)
-        host_call(SYS_timer_delete, thread->timer, 0, 0, 0, 0);
-    thread->timer = -1;
+static void start_timer(struct thread* thread) {
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = TIMER_SIGNAL};
-    event._sigev_un._tid = thread->tid;
+    event._sigev_un._tid = host_call(SYS_gettid, 0, 0, 0, 0, 0);
     uint64_t ns = 1000000000 / profile.timer_hz;
     struct timespec period = {ns / 1000000000, ns % 1000000000};
     struct itimerspec schedule = {period, period};
@@ -74,12 +71,18 @@ struct thread* thread_bind(uint64_t tcs_address) {
     if (!*link)
         *link = create((struct tcs*)tcs_address);
     struct thread* thread = *link;
-    if (profile.timer_hz && !thread->fast) {
-        int tid = host_call(SYS_gettid, 0, 0, 0, 0, 0);
-        if (tid != thread->tid) {
-            thread->tid = tid;
-            restart_timer(thread);
-        }
-    }
+    if (profile.timer_hz && thread->timer < 0)
+        start_timer(thread);
     return thread;
+}
+
+/*
+ * The ECALL is over, and another thread may take the TCS. This one may now unmap its own stack and
+ * exit, so a tick must not reach it any more.
+ */
+void thread_release(struct thread* thread) {
+    if (thread->timer >= 0)
+        host_call(SYS_timer_delete, thread->timer, 0, 0, 0, 0);
+    thread->timer = -1;
+    thread->fast = false;
 }

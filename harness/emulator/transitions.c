@@ -64,7 +64,7 @@ void eexit(ucontext_t* context, struct thread* thread) {
             thread->fast = false;
         }
     } else if (!thread->cssa) {
-        thread->fast = false; /* the ECALL is over, and another thread may take this TCS */
+        thread_release(thread);
     }
     eexit_finish(context, thread);
 }

@@ -174,6 +174,9 @@ int main(int argc, char** argv, char** envp) {
             on_rpc_thread(SGX_IOC_ENCLAVE_MODIFY_TYPES, request.a, PT_TRIM);
         } else if (!strcmp(name, "remove")) {
             on_rpc_thread(SGX_IOC_ENCLAVE_REMOVE_PAGES, request.a, 0);
+        } else if (!strcmp(name, "timers")) {
+            char first;
+            printf("%zd", read(open("/proc/self/timers", O_RDONLY), &first, 1));
         } else if (!strcmp(name, "env")) {
             for (char** variable = envp; *variable; variable++)
                 printf("%s;", *variable);

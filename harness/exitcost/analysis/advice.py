@@ -190,7 +190,9 @@ def thread_churn(case: Case) -> str | None:
 def cpu_count(case: Case) -> str | None:
     cores = case.row.host["cores"]
     capped = {"OMP_NUM_THREADS", "GOMAXPROCS"} & case["tuning_variables"].keys()
-    if capped or not case["reads_cpu_count"] or case["threads"] < max(2, cores):
+    # Allocators count CPUs too, so it takes a runtime that is known to start a thread for each.
+    runtime = {"libgomp", "libopenblas"} & set(case["libraries"]) or case["raw_syscalls"]
+    if capped or not (runtime and case["reads_cpu_count"]) or case["threads"] < max(2, cores):
         return None
     return f"it asks for the number of CPUs ({cores} here) and runs {case['threads']} threads"
 
