@@ -130,7 +130,9 @@ def test_timer_ticks_only_if_the_profile_has_one(machine):
     assert machine.run("spin:200000000", profile="icelake").counts["aex_by_cause"]["timer"] > 5
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/timers"), reason="the kernel does not list timers")
+@pytest.mark.skipif(
+    not os.path.exists("/proc/self/timers"), reason="the kernel does not list timers"
+)
 def test_thread_that_has_left_gets_no_more_ticks(machine):
     """One of Gramine's threads unmaps its own stack before it exits, and a tick then kills it."""
     assert machine.run("threads:10", "timers", profile="icelake").lines[1] == "0"

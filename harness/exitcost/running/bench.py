@@ -148,11 +148,13 @@ class Bench:
             mode = plan.variant.mode
             if mode not in self._warm and mode != "native":
                 self.options.progress(f"{plan.header['app']}: confirming the manifest ({mode})")
-                outcome = self.fitter.confirm(plan.variant)
-                if outcome.failure:
-                    failed[plan.config] = outcome
-                else:
+                # Without Exitless, which may hang: this run gives the later ones their deadline.
+                plain = {RPC_THREADS: 0} if plan.header["settings"].get(RPC_THREADS) else {}
+                outcome = self.fitter.confirm(Variant(mode, plan.variant.settings | plain))
+                if not outcome.failure:
                     self._warm.add(mode)
+                elif not plain:
+                    failed[plan.config] = outcome
         return failed
 
     def _sign_ahead(self, plans: Sequence[_Plan], idle: bool) -> None:

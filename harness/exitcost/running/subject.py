@@ -214,7 +214,10 @@ class Subject:
     def _failure(self, execution: Execution, output: Output, timeout: float) -> Failure | None:
         if not execution.problem and output.exit_code == self.reference.exit_code:
             return Failure("output", output.broken) if output.broken else None
-        if known := self._known_failure(execution):
+        known = self._known_failure(execution)
+        # Programs warn of missing calls and carry on, so that sign explains only a plain error.
+        stopped = output.exit_code is None or output.exit_code > 128
+        if known and not (known.kind == "unsupported" and stopped):
             return known
         if output.exit_code is None:
             return Failure("timeout", execution.problem or f"no end after {timeout:.0f} s")

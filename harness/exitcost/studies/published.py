@@ -131,17 +131,16 @@ def _for_both_stores(figure: Callable[[Rows, int], str]) -> Callable[[Rows], str
     return lambda rows: ", ".join(f"{figure(rows, mb)} at {mb} MB" for mb in (64, 512))
 
 
-def _paging_share(rows: Rows, mb: int) -> str:
-    """Exit-less paging still decrypts each page, so it removes the fault but not the swap."""
-    row = find(rows, "kvstore", changed=_EXITLESS[0], mb=mb)
-    if not row.profile or "aex_by_cause" not in row.counts:
-        raise NoRow("Gramine's counts do not tell paging from other AEXs")
-    cost, total_us = row.profile["cost_us"], _request_us(rows, mb) * row.knobs["requests"]
-    faults = row.counts["aex_by_cause"].get("paging", 0) / total_us
-    return (
-        f"{faults * cost['first_touch']:.0%} to "
-        f"{faults * (cost['first_touch'] + cost['page_swap']):.0%}"
-    )
+def _paging_share(rows: Rows) -> str:
+    """The small store fits the EPC, so what the large one pays on top of it is paging.
+
+    Exit-less paging still decrypts each page: it removes the fault, but not the swap.
+    """
+    small, large = (_request_us(rows, mb) - _request_us(rows, mb, "native") for mb in (64, 512))
+    share = max(0.0, large - small) / _request_us(rows, 512)
+    cost = (find(rows, "kvstore", mb=512).profile or {})["cost_us"]
+    exits = cost["first_touch"] / (cost["first_touch"] + cost["page_swap"] or 1)
+    return f"at 512 MB paging takes {share:.0%} of a request, and its exits {share * exits:.0%}"
 
 
 def _guide_jobs(runs: int, quick: bool) -> list[Job]:
@@ -272,7 +271,7 @@ STUDIES = {
             Finding(
                 "Time that exit-less paging could remove",
                 "not given apart",
-                _for_both_stores(_paging_share),
+                _paging_share,
                 is_input=True,
             ),
         ],
