@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.common import scratch
 from exitcost.results.store import Store
 
-KILLS, RUNS = 50, 30
+KILLS, RUNS = 50, 12
 
 
 def _survivors(folder: Path) -> int:
@@ -34,7 +34,7 @@ def main() -> None:
             with subprocess.Popen(
                 argv, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             ) as child:
-                time.sleep(dice.uniform(0.2, 10))
+                time.sleep(dice.uniform(0.2, 7))
                 during_work += child.poll() is None
                 child.kill()
             time.sleep(0.5)

@@ -7,10 +7,28 @@ from statistics import median
 
 import exitcost
 from benchmarks.common import scratch, show
-from exitcost.emulation.profile import load_profile
+from exitcost.emulation.profile import Costs, Profile, load_profile
 from exitcost.running.options import Options
 from exitcost.studies.calibrate import calibrate
 from exitcost.support.process import check_output
+
+SLOW = Profile(
+    name="slow",
+    epc_size=93 << 20,
+    timer_hz=250,
+    cost_us=Costs(
+        transition=12,
+        aex=15,
+        add_page=6,
+        measure_page=100,
+        remove_page=2,
+        first_touch=10,
+        page_swap=30,
+        edmm_add=50,
+        edmm_change=30,
+    ),
+)
+"""Every cost is above what a slow host needs for the emulator's own work."""
 
 
 def emulator() -> None:
@@ -55,11 +73,10 @@ def harness() -> None:
 
 
 def calibration() -> None:
-    """Each built-in profile, as `exitcost calibrate` finds it on the emulator."""
-    for name in ("icelake", "skylake"):
+    """Known profiles, as `exitcost calibrate` finds them on the emulator."""
+    for known in (SLOW, load_profile("icelake")):
         with scratch() as out:
-            known = load_profile(name)
-            found = calibrate(Options(out, known, "emulator"), 7, name)
+            found = calibrate(Options(out, known, "emulator"), 5, known.name)
         cells = [
             [
                 cost,
@@ -70,7 +87,7 @@ def calibration() -> None:
             for cost, value in known.cost_us
             if found.sources.get(cost, "").startswith("exitcost calibrate")
         ]
-        show([name, "profile (us)>", "recovered, emulated (us)>", "error>"], cells)
+        show([known.name, "profile (us)>", "recovered, emulated (us)>", "error>"], cells)
 
 
 if __name__ == "__main__":

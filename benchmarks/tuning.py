@@ -21,13 +21,14 @@ from exitcost.workloads.catalog import load_workload
 
 RUNS = 7
 """For each point of a sweep, and for each confirmation."""
-FINALISTS = 3
+FINALISTS = 2
 
 
 def _grid(fitted: str) -> list[Settings]:
     """Every secure setting that can matter to a single-threaded program."""
+    sizes = list(dict.fromkeys([fitted, "128M", "256M", "512M"]))[:3]
     axes: list[list[Settings]] = [
-        [{keys.ENCLAVE_SIZE: size} for size in (fitted, "256M", "1G")],
+        [{keys.ENCLAVE_SIZE: size} for size in sizes],
         [{}, {keys.EDMM: True}, {keys.PREHEAT: True}],
         [{}, {keys.STDIO_BUFFER: "256K"}],
         [{}, {keys.CHECK_POINTERS: False}],

@@ -25,6 +25,7 @@ from exitcost.workloads.staging import Stage
 
 HEADROOM = 1.1
 LIBRARY_OS_BYTES = 16 * MIB
+_BRK_GAP = 32 * MIB
 _MOST_RESERVED = 3 * GIB // 2  # a runtime that sets aside more sizes itself by the enclave
 _LISTS = ("fs.mounts", "sgx.trusted_files", "sgx.allowed_files")
 _RUNTIME = "\0"
@@ -49,10 +50,13 @@ def memory_needed(footprint: Footprint) -> int:
 
 
 def safe_size(footprint: Footprint, saved: int = 0) -> int:
-    """With headroom. Gramine puts libraries at a random address, which splits the free space in
-    two, so the largest mapping is sure to fit only if there is room for it twice.
+    """A size with headroom, in which the largest mapping fits whatever the layout.
+
+    Gramine splits the free space in three: it puts libraries at a random address, and the brk
+    heap a random gap above the program.
     """
-    return power_of_two((memory_needed(footprint) - saved) * HEADROOM + footprint.largest)
+    wasted = footprint.largest + min(footprint.largest, _BRK_GAP)
+    return power_of_two((memory_needed(footprint) - saved) * HEADROOM + wasted)
 
 
 @cache

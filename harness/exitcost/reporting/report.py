@@ -7,7 +7,9 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -20,6 +22,7 @@ from exitcost.analysis.breakdown import PARTS, largest_cost
 from exitcost.analysis.frames import rows_frame
 from exitcost.analysis.rows import Row, presentable, summarise
 from exitcost.errors import ExitcostError
+from exitcost.host.machine import usable_cores
 from exitcost.reporting import plots, style, sweep_plots, tables
 from exitcost.results.store import stored_records
 from exitcost.support.files import replace_file, sha256_of
@@ -151,9 +154,11 @@ def _contents(folders: Sequence[Path], assets: str) -> tuple[dict[str, bytes], b
         )
     tunings = {(t["app"], t["basis"]): t for t in stored_tunings(*folders)}
     found = sorted(answers(rows), key=lambda answer: -(answer.row.slowdown or float("inf")))
-    files, figures = {"results.csv": _csv(rows).encode()}, []
-    for name, figure in _figures(rows):
-        images = _images(figure)
+    with ProcessPoolExecutor(min(usable_cores(), 8), get_context("fork")) as pool:
+        drawn = [(name, figure, pool.submit(_images, figure)) for name, figure in _figures(rows)]
+        files, figures = {"results.csv": _csv(rows).encode()}, []
+    for name, figure, drawing in drawn:
+        images = drawing.result()
         files |= {f"{name}.{kind}": image for kind, image in images.items()}
         figures.append(
             {

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import matplotlib
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from exitcost.analysis.rows import Row
 
@@ -59,5 +59,5 @@ def plain_log_ticks(axis: Axis, suffix: str = "") -> None:
     low, high = axis.get_view_interval()
     steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(LogLocator(subs=steps))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}{suffix}"))
+    axis.set_major_formatter("{x:,.10g}" + suffix)
     axis.set_minor_formatter(NullFormatter())

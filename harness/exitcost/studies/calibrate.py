@@ -88,7 +88,7 @@ def calibrate(options: Options, runs: int, name: str) -> Profile:
         traps,
         job("probe", runs, test="calls", n=500),
         job("probe", runs, _STARTS, test="start", n=1),
-        job("probe", runs, _PAGES, test="pages", n=24),
+        job("probe", runs, _PAGES, test="pages", n=16),
     ]
     rows = [row for each in jobs for row in run_job(each, options)]
     free = run_job(traps, replace(options, sgx="emulator", profile=load_profile("none")))
