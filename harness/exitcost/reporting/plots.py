@@ -69,7 +69,7 @@ def slowdown_plot(rows: Sequence[Row]) -> Figure | None:
             for side in (0, 1)
         ]
         colour = style.COLOURS[number % len(style.COLOURS)] if sgx else style.GREY
-        places = [place for place, _ in points]
+        places = [place + (0.12 if sgx else -0.2) for place, _ in points]
         axes.errorbar(
             values,
             places,
