@@ -98,6 +98,7 @@ def test_report_is_offline_and_leads_with_the_answer():
         < page.index("<img")
         < page.index("Method and machine")
     )
+    assert page.count("<b>sfslice") == 1
     assert not re.search(r"<script|<link|(src|href)=\"(?!data:)", page)
     names = {path.stem.partition("-")[0] for path in Path("page-files").glob("*.png")}
     assert names >= {"slowdown", "breakdown", "exits", "sweep", "exitless", "startup"}

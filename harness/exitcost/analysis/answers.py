@@ -39,9 +39,14 @@ def by_basis(rows: Iterable[Row]) -> list[list[Row]]:
 
 def answers(rows: Iterable[Row]) -> list[Answer]:
     """One for each workload and kind of evidence."""
-    found = []
+
+    def alteration(pair: tuple[Row, list[Row]]) -> tuple[bool, bool, int]:
+        return not pair[0].ok, bool(pair[0].rpc_threads), len(pair[0].changed)
+
+    candidates = defaultdict(list)
     for group in by_workload(rows):
-        for alike in by_basis(group):
-            row = min(alike, key=lambda r: (not r.ok, bool(r.rpc_threads), len(r.changed)))
-            found.append(Answer(row, group, breakdown(row, group), advise(row, group)))
-    return found
+        for row in group:
+            if row.mode == "sgx" and row.status != "skipped":
+                candidates[row.series, row.basis].append((row, group))
+    chosen = (min(pairs, key=alteration) for pairs in candidates.values())
+    return [Answer(row, group, breakdown(row, group), advise(row, group)) for row, group in chosen]

@@ -208,11 +208,24 @@ def siblings(row: Row, rows: Iterable[Row], mode: str) -> list[Row]:
 
 SEARCH_STAGE = "search"
 """The tuner's short trial runs, which are too few to report."""
+CONFIRM_STAGE = "confirm-"
+"""Starts the name of each of its confirmations, of which the last one stands."""
 
 
 def presentable(rows: Iterable[Row]) -> list[Row]:
     """The rows worth showing, with each workload's native, direct and SGX rows together."""
     shown = [row for row in rows if row.stage != SEARCH_STAGE]
+    last = {
+        (row.series, row.basis): row.stage
+        for row in shown
+        if row.mode == "sgx" and row.stage.startswith(CONFIRM_STAGE)
+    }
+    final = {(series, stage) for (series, _), stage in last.items()}
+    shown = [
+        row
+        for row in shown
+        if not row.stage.startswith(CONFIRM_STAGE) or (row.series, row.stage) in final
+    ]
     groups = {key: n for n, key in enumerate(dict.fromkeys((r.series, r.stage) for r in shown))}
 
     def order(row: Row) -> tuple[object, ...]:

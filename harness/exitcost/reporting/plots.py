@@ -81,10 +81,10 @@ def slowdown_plot(rows: Sequence[Row]) -> Figure | None:
             linewidth=1,
             label=name,
         )
-        for place, value, end in zip(places, values, ends, strict=True) if sgx else ():
+        for height, value, end in zip(places, values, ends, strict=True) if sgx else ():
             axes.annotate(
                 f"{significant(value)}x",
-                (end[1], place),
+                (end[1], height),
                 (5, 0),
                 textcoords="offset points",
                 va="center",

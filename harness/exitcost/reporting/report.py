@@ -83,10 +83,8 @@ def _summary(answer: Answer, tuning: dict[str, Any] | None) -> dict[str, Any]:
     why = row.cause or ""
     if parts and row.median_s:
         cost = largest_cost(parts)
-        why = (
-            f"{PARTS[cost]} takes {parts[cost] / row.median_s:.0%} of "
-            f"{tables.seconds(row.median_s)}"
-        )
+        share = parts[cost] / row.median_s
+        why = f"{share:.0%} of its {tables.seconds(row.median_s)} goes to {PARTS[cost]}"
     changes = [f"{item.title}: {item.sign}. {item.action}" for item in answer.advice]
     return {
         "title": tables.title_of(row),

@@ -6,7 +6,7 @@ from typing import Any
 
 from exitcost.analysis.advice import advise
 from exitcost.analysis.breakdown import breakdown
-from exitcost.analysis.rows import SEARCH_STAGE, Row
+from exitcost.analysis.rows import CONFIRM_STAGE, SEARCH_STAGE, Row
 from exitcost.analysis.statistics import SMALLEST_GAIN, differ, ratio_interval
 from exitcost.errors import ExitcostError
 from exitcost.manifests.settings import ENCLAVE_SIZE, RPC_THREADS, Settings
@@ -143,7 +143,7 @@ class Tuner:
             Variant("direct", self._base),
             *(Variant("sgx", point) for point in points),
         ]
-        stage = f"confirm-{digest(points)[:8]}"
+        stage = CONFIRM_STAGE + digest(points)[:8]
         rows = self._bench.measure(variants, self._runs, stage=stage, startup=False)
         linked, beside = rows[2 : 2 + len(links)], rows[2 + len(links) :]
         if not linked[0].ok:
