@@ -1,6 +1,8 @@
 """Watching, checking and estimating a command on a machine without Gramine."""
 
+import errno
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -112,6 +114,18 @@ def test_users_files_end_as_after_one_run():
     write("log", "old\n")
     rows_by_mode(*NATIVE, "--", "sh", "-c", "echo new >> log; set -C; mkdir d; echo x > d/made")
     assert (Path("log").read_text(), Path("d/made").read_text()) == ("old\nnew\n", "x\n")
+
+
+def test_backup_that_fails_is_never_put_back(monkeypatch):
+    def fill_the_disk(_source, target):
+        Path(target).write_text("ha")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copy2", fill_the_disk)
+    write("log", "old\n")
+    with pytest.raises(OSError, match="No space") as caught:
+        api.run(["sh", "-c", "echo new >> log"], modes=["native"], runs=1)
+    assert Path("log").read_text() == "old\nnew\n" and caught.value.__context__ is None
 
 
 def test_a_command_that_consumes_its_input_runs_once_and_loses_nothing():

@@ -116,10 +116,11 @@ class Workspace:
         self._removed = footprint.removed
         self._folders = sorted(footprint.folders_made, reverse=True)
         for path in filter(os.path.isfile, footprint.written):
-            backup = self._saved[path] = self._backups / digest(path)
+            backup = self._backups / digest(path)
             shutil.copy2(path, backup)
             with contextlib.suppress(PermissionError):
                 os.chown(backup, os.stat(path).st_uid, os.stat(path).st_gid)
+            self._saved[path] = backup  # only now: half a copy must never be put back
             new = path not in footprint.changed and _born_at(path) >= self._began
             if new and not os.path.islink(path):
                 self._created.add(path)
