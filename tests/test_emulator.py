@@ -120,9 +120,10 @@ def test_signals_lose_no_register_and_no_count(machine, profile):
     machine.run("storm", f"ocalls:{calls}", f"spin:{additions}", profile=profile)
     assert machine.step(1).result == calls * (calls + 1) // 2
     assert machine.step(2).result == additions
-    interrupted = machine.counts["aex_by_cause"]["signal"]
-    assert interrupted == machine.step(1).resumed + machine.step(2).resumed > 0
-    assert (machine.counts["eexit"], machine.counts["eenter"]) == (calls, calls + 2 + interrupted)
+    # A signal that finds the thread at its AEP enters the enclave, but is no new AEX.
+    handled = machine.step(1).resumed + machine.step(2).resumed
+    assert 0 < machine.counts["aex_by_cause"]["signal"] <= handled
+    assert (machine.counts["eexit"], machine.counts["eenter"]) == (calls, calls + 2 + handled)
 
 
 def test_timer_ticks_only_if_the_profile_has_one(machine):
