@@ -141,7 +141,7 @@ def test_gramine_is_installed_from_a_signed_repository(repository, no_gramine):
     config = write(
         repository / "apt.conf",
         f'Dir "{root}/"; Dir::State::status "{root}/var/lib/dpkg/status"; '
-        f'DPkg::Options:: "--root={root}";',
+        f'DPkg::Options:: "--root={root}"; APT::Sandbox::User "root";',
     )
     env = no_gramine | {"APT_CONFIG": str(config)}
     assert "Install it by hand" in refusal(

@@ -59,7 +59,7 @@ def test_gain_that_the_rerun_does_not_show_is_dropped():
     assert result["exitless"]["gain"] == 1
 
 
-@pytest.mark.parametrize(("allowed", "speedup", "threads"), [(False, 2, 0), (True, 6, 4)])
+@pytest.mark.parametrize(("allowed", "speedup", "threads"), [(False, 2, 0), (True, 6, 8)])
 def test_exitless_is_reported_always_and_applied_only_if_allowed(allowed, speedup, threads):
     result = tune(
         lambda s, _: (2.0 if s[SIZE] == "1G" else 1.0) / (3 if s.get(RPC) else 1), allowed

@@ -23,11 +23,11 @@ def _others(row: Row, key: str) -> str:
 @style.styled()
 def heat_map(rows: Sequence[Row]) -> Figure | None:
     """Slowdown over the first swept setting and all the others."""
-    swept = [
-        key for key in rows[0].changed if len({shown(row.changed.get(key)) for row in rows}) > 1
-    ]
+    keys = max((row.changed.keys() for row in rows), key=len)
+    rows = [row for row in rows if row.changed.keys() == keys]
+    swept = [key for key in keys if len({shown(row.changed[key]) for row in rows}) > 1]
     values = [row.slowdown for row in rows if row.slowdown]
-    if not swept or not values or any(row.changed.keys() != rows[0].changed.keys() for row in rows):
+    if not swept or len(values) < 3:
         return None
     cells = {
         (_others(row, swept[0]), describe({swept[0]: row.changed[swept[0]]})): row for row in rows
