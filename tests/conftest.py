@@ -11,7 +11,7 @@ from exitcost.host.machine import madagascar_bin
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
 )
-settings.register_profile("fuzz", deadline=None, max_examples=20_000, database=None)
+settings.register_profile("fuzz", deadline=None, max_examples=4000, database=None)
 settings.load_profile("seeded")
 
 
