@@ -70,7 +70,9 @@ def test_sweep_and_tune_fall_back_too(no_gramine):
         ("estimated", "failed"),
         ("estimated", "ok"),
     ]
-    tuned = answer("tune", "--runs", "1", "--enclave-size", "4G", "--", "true", env=no_gramine)
+    # Without EDMM, which needs 128M and is worth that only on a fast machine.
+    start = ("--enclave-size", "4G", "--profile", "skylake")
+    tuned = answer("tune", "--runs", "1", *start, "--", "true", env=no_gramine)
     assert (tuned["evidence"], tuned["settings"]["sgx.enclave_size"]) == ("estimated", "32M")
     assert 'sgx.enclave_size = "32M"' in Path(tuned["manifest"]).read_text()
 
