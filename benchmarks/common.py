@@ -7,7 +7,6 @@ from pathlib import Path
 
 from exitcost.reporting.report import markdown_table
 from exitcost.reporting.tables import Table
-from exitcost.workloads.catalog import built_in_workloads
 
 
 @contextmanager
@@ -20,9 +19,3 @@ def scratch() -> Iterator[Path]:
 def show(headings: Sequence[str], cells: Sequence[Sequence[str]], *notes: str) -> None:
     """Print a Markdown table."""
     print(markdown_table(Table("", headings, cells, notes)), flush=True)
-
-
-def seismic_programs() -> list[str]:
-    """The twelve single Madagascar programs."""
-    workloads = built_in_workloads()
-    return [w.name for w in workloads if w.suite == "madagascar" and w.name != "sfpipeline"]

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.common import scratch, seismic_programs, show
+from benchmarks.common import scratch, show
 from exitcost.analysis.statistics import differ
 from exitcost.manifests import settings as keys
 from exitcost.manifests.settings import Settings
@@ -17,7 +17,7 @@ from exitcost.running.bench import Bench
 from exitcost.running.options import Options, Variant
 from exitcost.running.session import open_bench
 from exitcost.tuning.tuner import Tuner
-from exitcost.workloads.catalog import load_workload
+from exitcost.workloads.catalog import load_workload, seismic_programs
 
 RUNS = 7
 """For each point of a sweep, and for each confirmation."""

@@ -8,14 +8,15 @@ from typing import Any
 import click
 
 from exitcost.cli import parameters
-from exitcost.errors import ExitcostError
 
 
 def _destination(arguments: dict[str, Any], name: str, suffix: str) -> Path:
     """Checked before the program runs, so that it does not run in vain."""
+    from exitcost.support.files import refuse_existing
+
     path: Path = arguments["output"] or Path(name.replace("/", "_") + suffix)
-    if str(path) != "-" and os.path.lexists(path):
-        raise ExitcostError(f"{path} exists already. Move it away, or give another --output.")
+    if str(path) != "-":
+        refuse_existing(path)
     return path
 
 

@@ -1,6 +1,5 @@
 """The commands that run fixed experiments: study, calibrate and hardware-check."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -78,11 +77,10 @@ def calibrate(output: Path | None, **arguments: Any) -> None:
     from exitcost.reporting.tables import Table
     from exitcost.studies.calibrate import calibrate as run_probes
     from exitcost.studies.calibrate import profile_text
-    from exitcost.support.files import write_new
+    from exitcost.support.files import refuse_existing, write_new
 
     path = output or Path("calibrated.toml")
-    if os.path.lexists(path):
-        raise ExitcostError(f"{path} exists already. Move it away, or give another --output.")
+    refuse_existing(path)
     with Terminal() as terminal:
         profile = run_probes(
             options_from(arguments, "calibrate", terminal), arguments["runs"], path.stem

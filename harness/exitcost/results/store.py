@@ -13,6 +13,7 @@ from exitcost.support.files import replace_file
 
 FORMAT = 1
 Record = dict[str, Any]
+Finished = set[tuple[str, str, str, int]]
 _OPENING = b'{"format":'
 _REQUIRED = frozenset(
     {"kind", "app", "mode", "evidence", "series", "config", "stage", "round", "status"}
@@ -79,7 +80,7 @@ class Store:
                     )
                 yield record
 
-    def finished(self) -> set[tuple[str, str, str, int]]:
+    def finished(self) -> Finished:
         """The configuration, stage, kind and round of each run that succeeded."""
         done = (record for record in self.records() if record["status"] == "ok")
         return {(run["config"], run["stage"], run["kind"], run["round"]) for run in done}

@@ -16,7 +16,7 @@ from exitcost.host.gramine import MISSING, debug_gramine
 from exitcost.host.machine import describe_host, epc_bytes, usable_cores
 from exitcost.manifests.checks import Refused, check_enclave
 from exitcost.manifests.settings import RPC_THREADS, describe
-from exitcost.results.store import Record, Store
+from exitcost.results.store import Finished, Record, Store
 from exitcost.running.device import Device, cannot_emulate
 from exitcost.running.diagnose import Failure
 from exitcost.running.fitting import Fitter
@@ -180,10 +180,15 @@ class Bench:
             )
 
     def _time(
-        self, plans: list[_Plan], runs: int, startup: bool, failed: dict[str, Outcome]
+        self,
+        plans: list[_Plan],
+        runs: int,
+        startup: bool,
+        failed: dict[str, Outcome],
+        finished: Finished,
     ) -> set[str]:
         """Returns the configurations that failed."""
-        finished, broken = self.store.finished(), set[str]()
+        broken = set[str]()
         idle_runs = STARTUP_RUNS if startup and not self.rig.subject.stage.workload.server else 0
         self._sign_ahead(plans, idle_runs > 0)
         for number in range(runs):
@@ -227,11 +232,10 @@ class Bench:
             return None
         return self.fitter.rig_for(rig.gramine, Device("emulated", rig.device.profile)), False
 
-    def _count(self, plans: Sequence[_Plan]) -> None:
+    def _count(self, plans: Sequence[_Plan], finished: Finished) -> None:
         if not plans or not (counting := self._counting_rig()):
             return
         rig, gramine_stats = counting
-        finished = self.store.finished()
         for plan in plans:
             if (plan.config, plan.header["stage"], "counts", 0) not in finished:
                 self.options.progress(f"{plan.header['app']}: counting exits")
@@ -287,8 +291,10 @@ class Bench:
         )
         wanted, plans = planned()  # a repair changes the manifests
         timed = [plan for plan in plans if plan.timed]
-        broken = self._time(timed, runs, startup, failed)
-        self._count([p for p in timed if p.variant.mode == "sgx" and p.config not in broken])
+        broken = self._time(timed, runs, startup, failed, finished)
+        self._count(
+            [p for p in timed if p.variant.mode == "sgx" and p.config not in broken], finished
+        )
         for plan in plans:
             if plan.skipped:
                 self._record(plan, "run", 0, Outcome(Failure("skipped", plan.skipped)))

@@ -9,7 +9,7 @@ from exitcost.manifests.settings import ENCLAVE_SIZE, RPC_THREADS
 from exitcost.running.job import Job
 from exitcost.studies.probes import NoRow, find, job, metric, sweep
 from exitcost.support.sizes import KIB, MIB, format_size
-from exitcost.workloads.catalog import built_in_workloads
+from exitcost.workloads.catalog import seismic_programs
 
 PROFILE = "skylake"
 """All four were made on SGX1 machines."""
@@ -56,15 +56,9 @@ def _both(rows: Rows, test: str, name: str, unit: str) -> str:
     return f"{sgx:,.1f} {unit} against {native:.2f} natively ({sgx / native:,.0f}x)"
 
 
-def _madagascar() -> list[str]:
-    return [
-        w.name for w in built_in_workloads() if w.suite == "madagascar" and w.name != "sfpipeline"
-    ]
-
-
 def _ranking(rows: Rows) -> str:
     ranked = sorted(
-        (find(rows, name) for name in _madagascar()), key=lambda row: -(row.slowdown or 0)
+        (find(rows, name) for name in seismic_programs()), key=lambda row: -(row.slowdown or 0)
     )
     return ", ".join(f"{row.app} {row.slowdown:.1f}x" for row in ranked)
 
@@ -86,7 +80,7 @@ def _unicamp_jobs(runs: int, quick: bool) -> list[Job]:
         "random": 128 if quick else 512,
     }
     return [
-        *(job(name, runs) for name in _madagascar()),
+        *(job(name, runs) for name in seismic_programs()),
         job("probe", runs, sizes, test="start", n=1),
         *(job("probe", runs, test=test, n=n) for test, n in tests.items()),
     ]

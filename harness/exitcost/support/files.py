@@ -68,13 +68,18 @@ def replace_file(path: Path, content: str | bytes) -> None:
         draft.replace(path)
 
 
+def refuse_existing(path: Path, remedy: str = "give another --output") -> None:
+    """Raise if anything has this name, even a dangling link."""
+    if os.path.lexists(path):
+        raise ExitcostError(f"{path} exists already. Move it away, or {remedy}.")
+
+
 def write_new(path: Path, content: str | bytes) -> None:
     """Write a file for the user, unless that would replace different content."""
     data = content.encode() if isinstance(content, str) else content
-    if not os.path.lexists(path):
+    if not path.is_file() or path.read_bytes() != data:
+        refuse_existing(path, "choose another name")
         replace_file(path, data)
-    elif not path.is_file() or path.read_bytes() != data:
-        raise ExitcostError(f"{path} exists already. Move it away, or choose another name.")
 
 
 def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:

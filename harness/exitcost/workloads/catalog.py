@@ -38,6 +38,12 @@ def built_in_workloads() -> list[Workload]:
     return [_load(path) for path in _built_in_files().values()]
 
 
+def seismic_programs() -> list[str]:
+    """The names of the twelve single Madagascar programs."""
+    workloads = built_in_workloads()
+    return [w.name for w in workloads if w.suite == "madagascar" and w.name != "sfpipeline"]
+
+
 def load_workload(name: str | Path) -> Workload:
     """A built-in workload by name, or a workload file by path."""
     files = _built_in_files()
