@@ -51,21 +51,15 @@ def _aex_causes(row: Row, timer_hz: int) -> dict[str, int]:
     return {"syscall": signals, "timer": timer, "first_touch": total - signals - timer}
 
 
-def breakdown(row: Row, rows: Sequence[Row]) -> dict[str, float] | None:
-    """Seconds for each of PARTS, which add up to the median: counts times the profile's costs.
-
-    `unexplained` is negative where costs overlap, as they do on several cores.
-    """
-    natives = siblings(row, rows, "native")
-    if not (row.mode == "sgx" and row.median_s and row.profile and natives and natives[0].median_s):
-        return None
-    cost, counts, native_s = Costs(**row.profile["cost_us"]), row.counts, natives[0].median_s
-    files, copying, library_os = _software(row, native_s, direct_twin(row, rows))
+def counted_costs(row: Row) -> dict[str, float]:
+    """The PARTS of an SGX row that are counts times the profile's costs, in seconds."""
+    assert row.profile
+    cost, counts = Costs(**row.profile["cost_us"]), row.counts
     first = not row.facts["server"]
     enclaves = first + row.facts["forks"]
     each = 0 if row.settings.get(EDMM) else (row.enclave_size or 0) // PAGE
     building = counts.get("pages_added", each * enclaves) * (cost.add_page + cost.remove_page)
-    building = (building + counts.get("pages_measured", 0) * cost.measure_page) / 1e6
+    building += counts.get("pages_measured", 0) * cost.measure_page
     startup = building * first / max(1, enclaves)
 
     causes = _aex_causes(row, row.profile["timer_hz"])
@@ -74,17 +68,29 @@ def breakdown(row: Row, rows: Sequence[Row]) -> dict[str, float] | None:
     paging = faults * cost.first_touch + counts.get("pages_swapped", 0) * cost.page_swap
     paging += counts.get("edmm_added", 0) * cost.edmm_add
     paging += counts.get("edmm_changed", 0) * cost.edmm_change
-    parts = {
-        "native": native_s,
-        "library_os": library_os,
+    microseconds = {
         "startup": startup,
-        "transitions": ((row.eenter or 0) * cost.transition + sum(causes.values()) * cost.aex)
-        / 1e6,
-        "files": files,
-        "fork": building - startup + copying,
-        "paging": paging / 1e6,
+        "transitions": (row.eenter or 0) * cost.transition + sum(causes.values()) * cost.aex,
+        "fork": building - startup,
+        "paging": paging,
     }
-    return parts | {"unexplained": row.median_s - sum(parts.values())}
+    return {name: value / 1e6 for name, value in microseconds.items()}
+
+
+def breakdown(row: Row, rows: Sequence[Row]) -> dict[str, float] | None:
+    """Seconds for each of PARTS, which add up to the median.
+
+    `unexplained` is negative where costs overlap, as they do on several cores.
+    """
+    natives = siblings(row, rows, "native")
+    if not (row.mode == "sgx" and row.median_s and row.profile and natives and natives[0].median_s):
+        return None
+    native_s = natives[0].median_s
+    files, copying, library_os = _software(row, native_s, direct_twin(row, rows))
+    parts = counted_costs(row) | {"native": native_s, "library_os": library_os, "files": files}
+    parts["fork"] += copying
+    parts["unexplained"] = row.median_s - sum(parts.values())
+    return {name: parts[name] for name in PARTS}
 
 
 def largest_cost(parts: dict[str, float]) -> str:

@@ -58,6 +58,7 @@ class Row:
     stage: str = "main"
     times_s: list[float] = field(default_factory=list, repr=False)
     eexits: list[float] = field(default_factory=list, repr=False)
+    startups_s: list[float] = field(default_factory=list, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -140,7 +141,8 @@ class _Group:
             return row
         row.times_s, row.output_varies = self.values["wall_s"], sorted(self.varies)
         row.median_s, row.cpu_s = _middle(row.times_s), _middle(self.values["cpu_s"])
-        row.startup_s = _middle(self.values["startup_s"])
+        row.startups_s = self.values["startup_s"]
+        row.startup_s = _middle(row.startups_s)
         row.metrics = {name: median(values) for name, values in self.metrics.items()}
         row.output_matches = True if row.runs and not self.varies else None
         typical = sorted(self.counted, key=lambda run: run["counts"]["eexit"])[

@@ -7,6 +7,7 @@ from typing import Any
 from exitcost.analysis.breakdown import PARTS, breakdown
 from exitcost.analysis.compare import Change, Comparison
 from exitcost.analysis.rows import Row
+from exitcost.analysis.statistics import SMALLEST_GAIN
 from exitcost.manifests.settings import describe
 from exitcost.support.sizes import format_size
 
@@ -175,6 +176,10 @@ def breakdown_table(row: Row, rows: Sequence[Row]) -> Table | None:
     )
 
 
+def _at_startup(item: Mapping[str, Any]) -> bool:
+    return item.get("gain_in") == "startup"
+
+
 def recommendations_table(tuning: Mapping[str, Any]) -> Table:
     """A tuning's recommendations, best first, and Exitless whether or not it is one."""
     items = list(tuning["recommendations"])
@@ -184,14 +189,13 @@ def recommendations_table(tuning: Mapping[str, Any]) -> Table:
     cells, notes = [], []
     for number, item in enumerate(items):
         cpu = item["cpu_price_s"]
-        verdict = (
-            "applied" if item["applied"] else "not applied" if number < recommended else "no gain"
-        )
+        doubt = "unproven" if (item["gain"] or 0) > 1 + SMALLEST_GAIN else "no gain"
+        verdict = "applied" if item["applied"] else "not applied" if number < recommended else doubt
         change = describe(item["settings"])
         cells.append(
             [
                 change,
-                ratio(item["gain"], item["gain_ci"]),
+                ratio(item["gain"], item["gain_ci"]) + " at start-up" * _at_startup(item),
                 UNKNOWN if cpu is None else "+" * (cpu > 0) + seconds(cpu),
                 "weaker" if item["security_price"] else "same",
                 verdict if item["status"] == "ok" else item["status"],
@@ -210,10 +214,16 @@ def recommendations_table(tuning: Mapping[str, Any]) -> Table:
 def tuning_verdict(tuning: Mapping[str, Any]) -> str:
     """The answer in one sentence."""
     before, after = map(ratio, tuning["slowdown"])
-    if not any(item["applied"] for item in tuning["recommendations"]):
+    applied = [item for item in tuning["recommendations"] if item["applied"]]
+    if not applied:
         return (
             f"Leave it as it is: no safe change beat the noise. It runs at {after} "
             f"native time, {tuning['basis']}."
+        )
+    if all(map(_at_startup, applied)):
+        return (
+            f"Tuning makes it start {ratio(applied[0]['gain'], applied[0]['gain_ci'])} faster. "
+            f"Under load no safe change beat the noise: {after} native time, {tuning['basis']}."
         )
     speedup = ratio(tuning["speedup"], tuning["speedup_ci"])
     return (

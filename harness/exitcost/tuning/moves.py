@@ -18,6 +18,7 @@ from exitcost.tracing.footprint import Footprint
 WORTH_TRYING = 0.03
 """A part of the run below this share cannot yield a gain that we could tell from noise."""
 _ARENA_MAX = f"{keys.ENV}MALLOC_ARENA_MAX"
+_SIZED_HERE = "sized for this input, so tune on your largest"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def size_moves(row: Row, footprint: Footprint, fitted: int) -> Iterator[Move]:
     """Tried first, since the worth of EDMM and preheating depends on the size."""
     if fitted != row.enclave_size:
         reason = f"the program maps {footprint.memory // MIB} MB, and start-up grows with the size"
-        yield Move("size", {keys.ENCLAVE_SIZE: format_size(fitted)}, reason)
+        yield Move("size", {keys.ENCLAVE_SIZE: format_size(fitted)}, reason, caveat=_SIZED_HERE)
     if footprint.threads > 1 and footprint.reserved >= ARENA and _ARENA_MAX not in row.settings:
         arenas = min(footprint.reserved, 2 * ARENA * footprint.threads)
         size = min(fitted, safe_size(footprint, saved=arenas))
