@@ -4,24 +4,32 @@ Name some apps to run only those.
 """
 
 import itertools
+import os
+import random
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.common import scratch, show
+from exitcost.analysis.gains import faster, looks, undisturbed
+from exitcost.analysis.rows import Row
 from exitcost.analysis.statistics import differ
 from exitcost.manifests import settings as keys
 from exitcost.manifests.settings import Settings
 from exitcost.running.bench import Bench
 from exitcost.running.options import Options, Variant
 from exitcost.running.session import open_bench
+from exitcost.tuning.steps import Contrast
 from exitcost.tuning.tuner import Tuner
 from exitcost.workloads.catalog import load_workload, seismic_programs
 
 RUNS = 7
-"""For each point of a sweep, and for each confirmation."""
-FINALISTS = 2
+"""The default of both `sweep` and `tune`."""
+HEAT_RUNS, FINALISTS, FINAL_RUNS = 3, 2, 21
+"""The grid's best is found by heats, whose winners then meet the choice in fresh rounds."""
+RELABELLINGS = 199
 
 
 def _grid(fitted: str) -> list[Settings]:
@@ -42,70 +50,112 @@ def _typical(bench: Bench) -> Settings:
     return {keys.ENCLAVE_SIZE: "1G", "sgx.trusted_files": folders}
 
 
-def _one(app: str, out: Path) -> tuple[list[str], float, float, list[bool]]:
+@dataclass(frozen=True)
+class Result:
+    """One app. `alarms` says whether twins were called different; the first is the real trial."""
+
+    app: str
+    choice: Settings
+    best: Settings
+    behind: float
+    runs: int
+    grid_runs: int
+    seconds: float
+    over_start: float
+    over_typical: float
+    alarms: list[bool]
+
+    def cells(self) -> list[str]:
+        """A line of the table."""
+        return [
+            self.app,
+            keys.describe(self.choice),
+            "the same" if self.best == self.choice else keys.describe(self.best),
+            f"{self.behind:+.1%}",
+            f"{self.runs} of {self.grid_runs}, {self.runs / self.grid_runs:.0%}",
+            f"{self.seconds:.0f} s",
+            f"{self.over_start:.2f}x",
+            f"{self.over_typical:.2f}x",
+        ]
+
+
+def _measure(bench: Bench, points: list[Settings], runs: int, stage: str) -> list[Row]:
+    return bench.measure([Variant("sgx", p) for p in points], runs, stage=stage, startup=False)
+
+
+def _alarms(first: list[float], second: list[float]) -> list[bool]:
+    """By any of our tests, at any look. Swapping twins within rounds gives further trials."""
+    dice, alarms = random.Random(0), []
+    for trial in range(1 + RELABELLINGS):
+        rounds = [
+            dice.sample(pair, 2) if trial else pair for pair in zip(first, second, strict=True)
+        ]
+        a, b = zip(*rounds, strict=True)
+        tuner = any(faster(a[:n], b[:n]) or faster(b[:n], a[:n]) for n in looks(RUNS))
+        alarms.append(tuner or differ(a[:RUNS], b[:RUNS]))
+    return alarms
+
+
+def _one(app: str, out: Path) -> Result:
     began = time.monotonic()
     with open_bench(load_workload(app), Options(out, sgx="emulator")) as bench:
-        choice = Tuner(bench, {keys.ENCLAVE_SIZE: "1G"}, RUNS, False).tune().tuned.changed
-        seconds = time.monotonic() - began
-        used = sum(run["mode"] == "sgx" for run in bench.store.records())
+        tuning = Tuner(bench, {keys.ENCLAVE_SIZE: "1G"}, RUNS, False).tune()
+        seconds, choice = time.monotonic() - began, tuning.tuned.changed
+        used = 1 + sum(run["mode"] == "sgx" for run in bench.store.records())  # with the warm-up
 
-        # One run of each point picks the finalists, which then meet the choice in fresh rounds.
         grid = _grid(bench.fitter.fit.settings[keys.ENCLAVE_SIZE])
-        rows = bench.measure(
-            [Variant("sgx", point) for point in grid], 1, stage="grid", startup=False
-        )
-        best = sorted((row for row in rows if row.ok), key=lambda row: row.median_s or 0)
-        finalists = [row.changed for row in best[:FINALISTS]]
+        working = [row for row in _measure(bench, grid, HEAT_RUNS, "grid") if row.ok]
+        ranked = [row.changed for row in sorted(working, key=lambda row: min(row.times_s))]
+        rivals = [point for point in ranked if point != choice][:FINALISTS]
         twin = choice | {"sgx.isvsvn": 0}  # the default, so the same enclave under another name
-        points = [choice, twin, _typical(bench), *finalists]
-        final = bench.measure(
-            [Variant("sgx", point) for point in points], RUNS, stage="final", startup=False
+        typical, chosen, *_ = _measure(
+            bench, [_typical(bench), choice, twin, *rivals], RUNS, "final"
         )
-    chosen, twin_s, typical, *others = (row.median_s or float("inf") for row in final)
-    behind, speedup = (chosen + twin_s) / 2 / min(others) - 1, typical / chosen
-    pooled = [final[0].times_s, final[1].times_s]
-    # Swapping the twins within any rounds gives another trial of the same null hypothesis.
-    swaps = (
-        [pooled[side ^ flip][n] for n, flip in enumerate((0, *flips))]
-        for flips in itertools.product((0, 1), repeat=RUNS - 1)
-        for side in (0, 1)
-    )
-    alarms = [differ(first, next(swaps)) for first in swaps]
-    line = [
+        over_typical = Contrast.of(typical, chosen).gain
+        chosen, again, *others = _measure(bench, [choice, twin, *rivals], FINAL_RUNS, "final")
+    best = min([chosen, *others], key=lambda row: undisturbed(row.times_s))
+    assert over_typical
+    return Result(
         app,
-        keys.describe(choice),
-        f"{behind:+.0%}",
-        f"{used / (len(grid) * RUNS):.0%}",
-        f"{seconds:.0f} s",
-        f"{speedup:.2f}x",
-        "yes" if alarms[0] else "no",
-    ]
-    return line, behind, speedup, alarms
+        choice,
+        best.changed,
+        undisturbed(chosen.times_s) / undisturbed(best.times_s) - 1,
+        used,
+        len(working) * RUNS,
+        seconds,
+        tuning.to_json()["speedup"],
+        over_typical,
+        _alarms(chosen.times_s, again.times_s),
+    )
 
 
 def main() -> None:
     results = []
-    for app in sys.argv[1:] or [*seismic_programs(), "redis"]:
-        with scratch() as out:
-            results.append(_one(app, out))
-        print(*results[-1][0], file=sys.stderr, flush=True)
-    alarms = [alarm for result in results for alarm in result[3]]
+    with scratch() as folder:
+        os.environ["EXITCOST_CACHE"] = str(folder / "cache")  # so that signing is timed too
+        for app in sys.argv[1:] or [*seismic_programs(), "redis"]:
+            results.append(_one(app, folder / app))
+            print(*results[-1].cells(), sep=" | ", file=sys.stderr, flush=True)
+    alarms = [alarm for result in results for alarm in result.alarms]
+    share = sum(r.runs for r in results) / sum(r.grid_runs for r in results)
     show(
         [
             "App",
-            "choice, from 1G",
-            "behind the grid's best>",
-            "runs, of the grid's>",
+            "choice",
+            "the grid's best",
+            "behind it>",
+            "SGX runs, of the grid's>",
             "time>",
+            "over 1G>",
             "over typical>",
-            "twins differ",
         ],
-        [result[0] for result in results],
-        f"Emulated (icelake). Within 5% of the best: {sum(r[1] <= 0.05 for r in results)} "
-        f"of {len(results)}. "
-        f"Geometric mean over the typical manifest: {geometric_mean(r[2] for r in results):.2f}x. "
-        f"Identical configurations called different: {sum(alarms) / len(alarms):.1%} of "
-        f"{len(alarms)} trials.",
+        [result.cells() for result in results],
+        f"Emulated (icelake). Within 5% of the best: {sum(r.behind <= 0.05 for r in results)} "
+        f"of {len(results)}, with {share:.0%} "
+        "of the grid's runs. Geometric mean over the typical manifest: "
+        f"{geometric_mean(r.over_typical for r in results):.2f}x. Identical configurations called "
+        f"different: {sum(r.alarms[0] for r in results)} of {len(results)} pairs, and "
+        f"{sum(alarms) / len(alarms):.1%} of {len(alarms):,} trials with relabelled rounds.",
     )
 
 
