@@ -9,11 +9,12 @@ import random
 import sys
 import time
 from dataclasses import dataclass
+from operator import truediv
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks.common import scratch, show
-from exitcost.analysis.gains import faster, looks, undisturbed
+from exitcost.analysis.gains import faster, looks
 from exitcost.analysis.rows import Row
 from exitcost.analysis.statistics import differ
 from exitcost.manifests import settings as keys
@@ -56,8 +57,8 @@ class Result:
 
     app: str
     choice: Settings
-    best: Settings
     behind: float
+    behind_by_round: float
     runs: int
     grid_runs: int
     seconds: float
@@ -70,8 +71,8 @@ class Result:
         return [
             self.app,
             keys.describe(self.choice),
-            "the same" if self.best == self.choice else keys.describe(self.best),
-            f"{self.behind:+.1%}",
+            f"{self.behind:.1%}",
+            f"{self.behind_by_round:.1%}",
             f"{self.runs} of {self.grid_runs}, {self.runs / self.grid_runs:.0%}",
             f"{self.seconds:.0f} s",
             f"{self.over_start:.2f}x",
@@ -96,6 +97,15 @@ def _alarms(first: list[float], second: list[float]) -> list[bool]:
     return alarms
 
 
+def _behind(chosen: Row, rivals: list[Row]) -> tuple[float, float]:
+    """By the tuner's measure, and by one that owes it nothing: the median ratio within a round."""
+    contrasts = [Contrast.of(chosen, row) for row in (chosen, *rivals)]
+    return (
+        max(contrast.gain or 0 for contrast in contrasts) - 1,
+        max(median(map(truediv, c.before, c.after)) for c in contrasts) - 1,
+    )
+
+
 def _one(app: str, out: Path) -> Result:
     began = time.monotonic()
     with open_bench(load_workload(app), Options(out, sgx="emulator")) as bench:
@@ -113,13 +123,11 @@ def _one(app: str, out: Path) -> Result:
         )
         over_typical = Contrast.of(typical, chosen).gain
         chosen, again, *others = _measure(bench, [choice, twin, *rivals], FINAL_RUNS, "final")
-    best = min([chosen, *others], key=lambda row: undisturbed(row.times_s))
     assert over_typical
     return Result(
         app,
         choice,
-        best.changed,
-        undisturbed(chosen.times_s) / undisturbed(best.times_s) - 1,
+        *_behind(chosen, others),
         used,
         len(working) * RUNS,
         seconds,
@@ -142,8 +150,8 @@ def main() -> None:
         [
             "App",
             "choice",
-            "the grid's best",
-            "behind it>",
+            "behind the best, by thirds>",
+            "by rounds>",
             "SGX runs, of the grid's>",
             "time>",
             "over 1G>",
@@ -151,7 +159,8 @@ def main() -> None:
         ],
         [result.cells() for result in results],
         f"Emulated (icelake). Within 5% of the best: {sum(r.behind <= 0.05 for r in results)} "
-        f"of {len(results)}, with {share:.0%} "
+        f"of {len(results)} by thirds and {sum(r.behind_by_round <= 0.05 for r in results)} "
+        f"by rounds, with {share:.0%} "
         "of the grid's runs. Geometric mean over the typical manifest: "
         f"{geometric_mean(r.over_typical for r in results):.2f}x. Identical configurations called "
         f"different: {sum(r.alarms[0] for r in results)} of {len(results)} pairs, and "
