@@ -7,6 +7,7 @@ from statistics import median
 
 import exitcost
 from benchmarks.common import scratch, show
+from exitcost.analysis.gains import undisturbed
 from exitcost.emulation.profile import Costs, Profile, load_profile
 from exitcost.running.options import Options
 from exitcost.studies.calibrate import calibrate
@@ -56,7 +57,7 @@ def harness() -> None:
     for argv in (["sleep", "0.05"], ["awk", "BEGIN { for (i = 0; i < 1000000; i++) s += i }"]):
         ours: list[float] = []
         bare: list[float] = []
-        for _ in range(15):
+        for _ in range(40):
             with scratch() as out:
                 ours += exitcost.run(argv, modes=["native"], runs=8, out=out)[0].times_s
                 options = ["-N", "--warmup", "2", "--runs", "8", "--export-json", str(out / "h")]
@@ -66,10 +67,13 @@ def harness() -> None:
                     run["time_wall_clock"]["value"] for run in result["measurements"]
                 ]
         shift = median(ours) / median(bare) - 1
-        cells.append(
-            [argv[0], f"{median(bare) * 1e3:.2f}", f"{median(ours) * 1e3:.2f}", f"{shift:+.1%}"]
-        )
-    show(["Command", "bare hyperfine (ms)>", "exitcost (ms)>", "shift>"], cells)
+        steadier = undisturbed(ours) / undisturbed(bare) - 1
+        medians = (f"{median(times) * 1e3:.2f}" for times in (bare, ours))
+        cells.append([argv[0], *medians, f"{shift:+.1%}", f"{steadier:+.1%}"])
+    show(
+        ["Command", "bare hyperfine (ms)>", "exitcost (ms)>", "shift>", "of the fastest third>"],
+        cells,
+    )
 
 
 def calibration() -> None:
