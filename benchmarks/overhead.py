@@ -3,11 +3,11 @@
 import json
 import shlex
 import sys
+from pathlib import Path
 from statistics import median
 
 import exitcost
 from benchmarks.common import scratch, show
-from exitcost.analysis.gains import undisturbed
 from exitcost.emulation.profile import Costs, Profile, load_profile
 from exitcost.running.options import Options
 from exitcost.studies.calibrate import calibrate
@@ -51,28 +51,31 @@ def emulator() -> None:
     show(["Figure", "gramine-direct>", "emulated (none)>", "added>", "ratio>"], cells)
 
 
+def _bare(argv: list[str], runs: int, export: Path) -> list[float]:
+    options = ["-N", "--runs", str(runs), "--export-json", str(export)]
+    check_output(["hyperfine", *options, shlex.join(argv)], "hyperfine failed: {}")
+    result = json.loads(export.read_text())["results"][0]
+    return result.get("times") or [
+        run["time_wall_clock"]["value"] for run in result["measurements"]
+    ]
+
+
 def harness() -> None:
-    """Alternating blocks of runs through exitcost and through bare hyperfine."""
+    """Alternating blocks of runs: through exitcost, in one hyperfine, and in a hyperfine each."""
     cells = []
     for argv in (["sleep", "0.05"], ["awk", "BEGIN { for (i = 0; i < 1000000; i++) s += i }"]):
         ours: list[float] = []
-        bare: list[float] = []
+        together: list[float] = []
+        apart: list[float] = []
         for _ in range(40):
             with scratch() as out:
                 ours += exitcost.run(argv, modes=["native"], runs=8, out=out)[0].times_s
-                options = ["-N", "--warmup", "2", "--runs", "8", "--export-json", str(out / "h")]
-                check_output(["hyperfine", *options, shlex.join(argv)], "hyperfine failed: {}")
-                result = json.loads((out / "h").read_text())["results"][0]
-                bare += result.get("times") or [
-                    run["time_wall_clock"]["value"] for run in result["measurements"]
-                ]
-        shift = median(ours) / median(bare) - 1
-        steadier = undisturbed(ours) / undisturbed(bare) - 1
-        medians = (f"{median(times) * 1e3:.2f}" for times in (bare, ours))
-        cells.append([argv[0], *medians, f"{shift:+.1%}", f"{steadier:+.1%}"])
+                together += _bare(argv, 10, out / "h")[2:]
+                apart += [_bare(argv, 1, out / "h")[0] for _ in range(8)]
+        shifts = (f"{median(ours) / median(bare) - 1:+.1%}" for bare in (together, apart))
+        cells.append([argv[0], f"{median(ours) * 1e3:.2f}", *shifts])
     show(
-        ["Command", "bare hyperfine (ms)>", "exitcost (ms)>", "shift>", "of the fastest third>"],
-        cells,
+        ["Command", "exitcost (ms)>", "against one hyperfine>", "against one for each run>"], cells
     )
 
 
