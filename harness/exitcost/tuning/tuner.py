@@ -1,6 +1,5 @@
 """Searching with few runs, then proving each gain in fresh ones."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -152,9 +151,8 @@ class Tuner:
         footprint, fitter = self._bench.rig.subject.footprint, self._bench.fitter
         exitless = exitless_move(row)
         fitted = parse_size(fitter.fit.settings[ENCLAVE_SIZE])
-        sized = [
-            *itertools.chain(*self._search(self._base, list(size_moves(row, footprint, fitted))))
-        ]
+        clear, unclear = self._search(self._base, list(size_moves(row, footprint, fitted)))
+        sized = clear + unclear
         start = _merged(self._base, sized)
         rows = self._diagnose(start)
         # Exitless is confirmed in any case, so it needs a trial only if it could be applied.
