@@ -123,7 +123,8 @@ def _one(app: str, out: Path) -> Result:
         )
         over_typical = Contrast.of(typical, chosen).gain
         chosen, again, *others = _measure(bench, [choice, twin, *rivals], FINAL_RUNS, "final")
-    assert over_typical
+    over_start = Contrast.of(tuning.baseline, tuning.tuned).gain
+    assert over_start and over_typical
     return Result(
         app,
         choice,
@@ -131,7 +132,7 @@ def _one(app: str, out: Path) -> Result:
         used,
         len(working) * RUNS,
         seconds,
-        tuning.to_json()["speedup"],
+        over_start,
         over_typical,
         _alarms(chosen.times_s, again.times_s),
     )
@@ -143,12 +144,12 @@ def main() -> None:
         os.environ["EXITCOST_CACHE"] = str(folder / "cache")  # so that signing is timed too
         for app in sys.argv[1:] or [*seismic_programs(), "redis"]:
             results.append(_one(app, folder / app))
-            print(*results[-1].cells(), sep=" | ", file=sys.stderr, flush=True)
+            print(*results[-1].cells(), "emulated", sep=" | ", file=sys.stderr, flush=True)
     alarms = [alarm for result in results for alarm in result.alarms]
     share = sum(r.runs for r in results) / sum(r.grid_runs for r in results)
     show(
         [
-            "App",
+            "App, emulated",
             "choice",
             "behind the best, by thirds>",
             "by rounds>",

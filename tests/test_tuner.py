@@ -144,4 +144,5 @@ def test_server_gets_a_smaller_enclave_for_its_start_unless_the_load_suffers(loa
     if size == "32M":
         assert [item["gain_in"] for item in result["recommendations"]] == ["startup"]
         assert tuning_verdict(result).startswith("Tuning makes it start 5.")
+        assert "faster, emulated (icelake)." in tuning_verdict(result)
         assert recommendations_table(result).cells[0][1].endswith("at start-up")

@@ -222,7 +222,8 @@ def tuning_verdict(tuning: Mapping[str, Any]) -> str:
         )
     if all(map(_at_startup, applied)):
         return (
-            f"Tuning makes it start {ratio(applied[0]['gain'], applied[0]['gain_ci'])} faster. "
+            f"Tuning makes it start {ratio(applied[0]['gain'], applied[0]['gain_ci'])} faster, "
+            f"{tuning['basis']}. "
             f"Under load no safe change beat the noise: {after} native time, {tuning['basis']}."
         )
     speedup = ratio(tuning["speedup"], tuning["speedup_ci"])
