@@ -79,3 +79,19 @@ def test_a_program_is_hashed_under_each_of_its_names():
 def test_a_large_static_array_needs_a_large_enclave():
     row = estimated(compiled("static volatile char large[200 << 20]; large[0] = 1;"))
     assert row["estimate"]["min_enclave_size"] >= 256 << 20
+
+
+@pytest.mark.skipif(not Path("/usr/bin/python3").exists(), reason="the system has no Python")
+def test_python_with_its_bytecode_is_estimated_to_compile_nothing():
+    def compiled_bytes(setting):
+        command = (
+            "--set",
+            f"python_bytecode={setting}",
+            "--",
+            "/usr/bin/python3",
+            "-c",
+            "import json",
+        )
+        return answer("estimate", "--runs", "1", *command)["results"][1]["facts"]["compiled_bytes"]
+
+    assert compiled_bytes("false") > 100_000 and compiled_bytes("true") == 0

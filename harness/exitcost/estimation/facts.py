@@ -6,7 +6,7 @@ import time
 from functools import cache
 
 from exitcost.core.counts import Facts
-from exitcost.core.settings import ENV, TUNING_VARIABLES, Settings
+from exitcost.core.settings import ENV, PYTHON_BYTECODE, TUNING_VARIABLES, Settings
 from exitcost.manifests.files import python_sources
 from exitcost.manifests.sizing import safe_size
 from exitcost.manifests.source import Protection
@@ -79,7 +79,8 @@ def gather_facts(
     }
     moved = {path: use.read_bytes + use.written_bytes for path, use in uses.items()}
     libraries = {os.path.basename(path).partition(".so")[0] for path in footprint.read}
-    sources = () if footprint.load else python_sources(footprint)
+    compiles = not (footprint.load or settings.get(PYTHON_BYTECODE))
+    sources = python_sources(footprint) if compiles else ()
     return Facts(
         server=staged.workload.server is not None,
         traced=footprint.traced,
