@@ -14,7 +14,7 @@ from exitcost.running.notices import drop_notices
 from exitcost.tracing.footprint import Activity, FileUse, Footprint
 from exitcost.tuning.file_moves import file_moves
 from exitcost.tuning.move import Move, merged
-from exitcost.tuning.moves import size_moves
+from exitcost.tuning.moves import other_moves, size_moves
 from exitcost.tuning.runtime_moves import runtime_moves
 from exitcost.tuning.subject import Subject
 from helpers import write
@@ -118,6 +118,37 @@ def test_smaller_enclave_limits_mallocs_arenas_where_the_manifest_does_not():
         return set(next(size_moves(row({"sgx.enclave_size": "4G"}), threaded)).settings)
 
     assert keys({}) - keys({"MALLOC_ARENA_MAX": "2"}) == {"loader.env.MALLOC_ARENA_MAX"}
+
+
+@pytest.mark.parametrize(
+    ("reserved_mb", "variables", "server", "size"),
+    [
+        (512, {}, False, "256M"),
+        (10_240, {}, False, None),
+        (512, {"NODE_OPTIONS": "--mine"}, False, None),
+        (512, {}, True, None),
+    ],
+)
+def test_node_command_is_tried_without_its_compiler_in_a_smaller_enclave(
+    reserved_mb, variables, server, size
+):
+    reserved = dict.fromkeys(
+        ["memory", "reserved", "set_aside", "largest_reserved"], reserved_mb * MIB
+    )
+    traced = Footprint(programs={"/usr/bin/node"}, held=150 * MIB, **reserved)
+    node = Subject(traced, 2048 * MIB, variables=variables)
+    moves = list(size_moves(row({"sgx.enclave_size": "2G"}, server=server), node))
+    assert [move.settings["sgx.enclave_size"] for move in moves] == [size] * bool(size)
+    assert not any(runtime_moves(row(move.settings), node) for move in moves)
+
+
+@pytest.mark.parametrize("arenas", [0, 8])
+def test_edmm_comes_with_one_arena_where_threads_have_their_own(arenas):
+    rows = summaries(runs("native", [0.1]), runs("sgx", [1.0]))
+    rows[1] = rows[1].model_copy(update={"sampled": dict.fromkeys(Part, 0.1)})
+    moves = other_moves(rows[1], rows, subject(arenas=arenas))
+    (edmm,) = (move.settings for move in moves if move.settings.get("sgx.edmm_enable"))
+    assert edmm.get("loader.env.MALLOC_ARENA_MAX") == ("1" if arenas else None)
 
 
 def test_move_that_needs_memory_gets_it_in_any_order():

@@ -8,6 +8,7 @@ import pytest
 
 from exitcost.analysis.summaries import SEARCH_STAGE
 from exitcost.core.counts import Counts, Facts
+from exitcost.core.failure import Failure, FailureKind
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Mode
 from exitcost.reporting.tables import recommendations_table, tuning_verdict
@@ -18,6 +19,7 @@ from exitcost.tuning.tuner import Tuner
 from records import runs, summaries
 
 RPC, SIZE, STDIO = "sgx.insecure__rpc_thread_num", "sgx.enclave_size", "stdio_buffer"
+EDMM = "sgx.edmm_enable"
 ROWS = {row.mode: row for row in summaries(*(runs(mode, [1.0 + (mode == "sgx")]) for mode in Mode))}
 
 
@@ -78,7 +80,7 @@ class ScriptedBench:
 
 
 def sized(settings):
-    return 2.0 if settings[SIZE] == "1G" else 1.0 + 0.5 * settings.get("sgx.edmm_enable", 0)
+    return 2.0 if settings[SIZE] == "1G" else 1.0 + 0.5 * settings.get(EDMM, 0)
 
 
 def test_gain_that_the_rerun_does_not_show_is_dropped():
@@ -155,6 +157,52 @@ def test_move_that_weakens_protection_never_takes_the_time_of_one_that_does_not(
     tuner = Tuner(bench, Settings({SIZE: "32M"}), Budget(lambda: 10 * bench.now), False)
     result = tuner.tune(Subject(Footprint(), 32 << 20, can_preload=True)).record()
     assert STDIO in result.settings and {"storage": "allowed"} in result.untried
+
+
+STACK = "sys.stack.size"
+
+
+def small_gains(seconds, noise=steady, seed=4):
+    """Three moves, each of which the counts favour."""
+
+    def exits(settings):
+        return 400_000 - 100_000 * sum(made(settings))
+
+    bench = ScriptedBench(seconds, noise, seed, exits=exits)
+    bench.facts = bench.facts.model_copy(update={"forks": 1})
+    return bench.tune("64M", runs=None)
+
+
+def made(settings):
+    return [settings.get(SIZE) == "32M", STDIO in settings, settings.get(STACK) == "256K"]
+
+
+def test_gains_too_small_to_prove_one_by_one_are_proven_together():
+    result = small_gains(lambda s, _: 10 / 1.07 ** sum(made(s)) * (1 + (EDMM in s)))
+    (item,) = result.recommendations
+    assert all(made(item.settings)) and item.gain == pytest.approx(1.07**3, rel=0.01)
+    assert "only together" in item.reason and "guard page" in item.caveat
+
+
+def test_small_gains_that_fail_together_are_judged_one_by_one():
+    result = small_gains(lambda s, _: 10 / 1.15 ** (STDIO in s) * (1 + 2 * (sum(made(s)) > 2)))
+    assert [item.settings for item in result.recommendations] == [{STDIO: "256K"}]
+
+
+def test_gains_that_only_the_counts_show_are_seldom_applied_together():
+    tunings = (small_gains(lambda *_: 10, shared_core, seed) for seed in range(100))
+    assert mean(bool(tuning.recommendations) for tuning in tunings) <= 0.045
+
+
+def test_smaller_enclave_that_fails_is_tried_at_twice_the_size():
+    class Cramped(ScriptedBench):
+        def row(self, variant, count, stage):
+            row = super().row(variant, count, stage)
+            if variant.settings.get(SIZE) != "32M":
+                return row
+            return row.model_copy(update={"failure": Failure(FailureKind.MEMORY, "too small")})
+
+    assert Cramped(lambda s, _: sized(s)).tune().settings[SIZE] == "64M"
 
 
 def scattered(dice):

@@ -64,6 +64,16 @@ def counted_costs(row: Summary) -> Parts:
     return {part: seconds / counted_requests(row) for part, seconds in parts.items()}
 
 
+def _software_costs(row: Summary) -> Parts:
+    parts = gramine_seconds(row.counts, row.facts.for_requests(row.counted_requests))
+    return {part: seconds / counted_requests(row) for part, seconds in parts.items()}
+
+
+def modelled_s(row: Summary) -> float:
+    """What its counts and its trace say that SGX and Gramine add to `cost_s`. No clock is in it."""
+    return sum([*counted_costs(row).values(), *_software_costs(row).values()])
+
+
 def _hashing_s(facts: Facts) -> float:
     return gramine_seconds(Counts(), facts.model_copy(update={"encrypted_bytes": 0}))[Part.FILES]
 
@@ -82,7 +92,7 @@ def breakdown(row: Summary, rows: Sequence[Summary]) -> Parts | None:
     if row.sampled:
         return {part: row.sampled[part] for part in PARTS}
     native_s, facts = natives[0].cost_s, row.facts.for_requests(row.counted_requests)
-    software = {p: s / counted_requests(row) for p, s in gramine_seconds(row.counts, facts).items()}
+    software = _software_costs(row)
     if direct and direct.cost_s:  # it measures the sum of two parts that are otherwise modelled
         gap = max(0.0, direct.cost_s - native_s)
         unseen = 0 if row.tools.direct_hashes_files else _hashing_s(facts) / counted_requests(row)

@@ -1,24 +1,24 @@
 """The changes that a diagnosis makes worth trying."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from exitcost.analysis.breakdown import breakdown
 from exitcost.analysis.summary import Summary
 from exitcost.core import settings as keys
-from exitcost.core.settings import Value
+from exitcost.core.settings import Settings, Value
 from exitcost.manifests.checks import size_for_edmm
 from exitcost.manifests.sizing import arena_limit, safe_size, thread_slots
 from exitcost.manifests.unsafe import EXITLESS_IS_INSECURE
 from exitcost.model.costs import Part, Parts
 from exitcost.support.sizes import KIB, MIB, format_size
-from exitcost.tracing.footprint import Footprint
 from exitcost.tuning.file_moves import file_moves
-from exitcost.tuning.move import SIZE_GROUP, WORTH_TRYING, Move
-from exitcost.tuning.runtime_moves import runtime_moves
+from exitcost.tuning.move import SIZE_GROUP, SIZED_HERE, WORTH_TRYING, Move
+from exitcost.tuning.runtime_moves import runtime_moves, runtime_size_moves
 from exitcost.tuning.subject import Subject
 
 _ARENA_MAX = f"{keys.ENV}MALLOC_ARENA_MAX"
-_SIZED_HERE = "sized for this input, so tune on your largest"
+_ONE_LOCK = "threads then share one allocator lock"
 
 
 def size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
@@ -29,32 +29,44 @@ def size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
         limit = {k: v for k, v in arena_limit(footprint).items() if k not in subject.variables}
         smaller = {keys.ENV + name: value for name, value in limit.items()}
         smaller[keys.ENCLAVE_SIZE] = format_size(fitted)
-        yield Move(SIZE_GROUP, smaller, reason, caveat=_SIZED_HERE, at_start=True)
+        yield Move(SIZE_GROUP, smaller, reason, caveat=SIZED_HERE, at_start=True)
     if footprint.arenas and row.settings.get(_ARENA_MAX) != "1":
         size = min(fitted, safe_size(footprint, one_arena=True))
         yield Move(
             SIZE_GROUP,
             {_ARENA_MAX: "1", keys.ENCLAVE_SIZE: format_size(size)},
             "glibc sets 64 MB aside for each thread",
-            caveat="threads then share one allocator lock",
+            caveat=_ONE_LOCK,
             at_start=True,
         )
+    yield from runtime_size_moves(row, subject)
 
 
-def _memory_moves(row: Summary, share: Parts, footprint: Footprint) -> Iterator[Move]:
-    settings, facts = row.settings, row.facts
+def with_more_room(move: Move, row: Summary) -> Move | None:
+    """For a smaller enclave that failed: twice its size, if that is still below the row's."""
+    size = 2 * Settings(move.settings).enclave_size
+    if move.group != SIZE_GROUP or size >= row.settings.enclave_size:
+        return None
+    return replace(move, settings={**move.settings, keys.ENCLAVE_SIZE: format_size(size)})
+
+
+def _edmm_move(row: Summary, subject: Subject) -> Move:
+    """glibc does not ask for its arenas lazily, so Gramine would add every page of each."""
+    settings, caveat = row.settings, "needs SGX2 and Linux 6.0"
+    edmm: dict[str, Value] = {keys.EDMM: True, keys.ENCLAVE_SIZE: size_for_edmm(settings)}
+    edmm |= {keys.PREHEAT: False} if settings.preheat else {}
+    if subject.footprint.arenas and settings.get(_ARENA_MAX) != "1":
+        edmm[_ARENA_MAX], caveat = "1", f"{caveat}; {_ONE_LOCK}"
+    return Move("pages", edmm, "EDMM adds only the pages that are used", caveat=caveat)
+
+
+def _memory_moves(row: Summary, share: Parts, subject: Subject) -> Iterator[Move]:
+    settings, facts, footprint = row.settings, row.facts, subject.footprint
     building = share[Part.STARTUP] + share[Part.FORK]
     if settings.edmm:
         yield Move("pages", {keys.EDMM: False}, "EDMM pays for each page while the program runs")
     elif building >= WORTH_TRYING and row.profile and row.profile.edmm:
-        edmm: dict[str, Value] = {keys.EDMM: True, keys.ENCLAVE_SIZE: size_for_edmm(settings)}
-        edmm |= {keys.PREHEAT: False} if settings.preheat else {}
-        yield Move(
-            "pages",
-            edmm,
-            "EDMM adds only the pages that are used",
-            caveat="needs SGX2 and Linux 6.0",
-        )
+        yield _edmm_move(row, subject)
     if settings.preheat:
         yield Move("pages", {keys.PREHEAT: False}, "preheating touches pages that are never used")
     elif facts.server and share[Part.PAGING] >= WORTH_TRYING and not settings.edmm:
@@ -112,7 +124,7 @@ def other_moves(row: Summary, rows: Sequence[Summary], subject: Subject) -> list
     return [
         *runtime_moves(row, subject),
         *file_moves(row, share, subject),
-        *_memory_moves(row, share, subject.footprint),
+        *_memory_moves(row, share, subject),
         *_call_moves(row),
         exitless_move(row),
     ]

@@ -7,14 +7,17 @@ from exitcost.analysis.summary import Summary
 from exitcost.core import settings as keys
 from exitcost.core.settings import Value
 from exitcost.manifests.bytecode import interpreter, modules
+from exitcost.manifests.sizing import safe_size
 from exitcost.support.elf import first_bytes
 from exitcost.support.sizes import GIB, KIB, MIB, format_size, power_of_two
-from exitcost.tuning.move import Move
+from exitcost.tuning.move import SIZE_GROUP, SIZED_HERE, Move
 from exitcost.tuning.subject import Subject
 
 _THESE_CORES = "measured on this machine's cores"
 _GO_NOTE = b"\x04\0\0\0Go\0\0"  # the type and owner of the ELF note with a Go build's id
 _JAVA = "-XX:+UseSerialGC -XX:-UsePerfData -XX:CompressedClassSpaceSize=128m"
+_V8_POOL = "--v8-pool-size=1"
+_MOST_CODE_RANGE = GIB  # a larger reservation is WebAssembly's, which needs the compiler
 
 
 def _variables(values: Mapping[str, object]) -> dict[str, Value]:
@@ -85,10 +88,32 @@ def _java(row: Summary) -> Iterator[Move]:
         )
 
 
+def _runs_node(subject: Subject) -> bool:
+    names = set(map(os.path.basename, subject.footprint.programs))
+    return _loads(subject, "libnode") or bool(names & {"node", "nodejs"})
+
+
+def runtime_size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
+    """A smaller enclave, for a runtime that is told to reserve less."""
+    code_range = subject.footprint.largest_reserved
+    theirs = row.facts.server or "NODE_OPTIONS" in subject.variables
+    if theirs or not _runs_node(subject) or code_range > _MOST_CODE_RANGE:
+        return
+    if (size := safe_size(subject.footprint, code_range, one_arena=True)) < subject.fitted:
+        yield Move(
+            SIZE_GROUP,
+            _variables({"NODE_OPTIONS": f"--jitless {_V8_POOL}", "MALLOC_ARENA_MAX": 1})
+            | {keys.ENCLAVE_SIZE: format_size(size)},
+            f"V8 reserves {code_range // MIB} MB for compiled code, and Gramine clears all of it",
+            caveat="JavaScript is then only interpreted, so hot code is many times slower, and "
+            f"WebAssembly and fetch() are gone; {SIZED_HERE}",
+        )
+
+
 def _node() -> Iterator[Move]:
     yield Move(
         "node",
-        _variables({"NODE_OPTIONS": "--v8-pool-size=1", "UV_THREADPOOL_SIZE": 1}),
+        _variables({"NODE_OPTIONS": _V8_POOL, "UV_THREADPOOL_SIZE": 1}),
         "V8's and libuv's threads wake each other through exits",
         caveat="file and crypto calls then run one at a time",
     )
@@ -129,23 +154,22 @@ def _thread_pools(row: Summary, subject: Subject) -> Iterator[Move]:
 
 
 def runtime_moves(row: Summary, subject: Subject) -> list[Move]:
-    """None that replaces a variable of the user's, other than a count of threads."""
+    """None that replaces a variable that is set already, other than a count of threads."""
     moves = [*_python(subject), *_malloc(row, subject)]
     if _loads(subject, "libsqlite3."):
         moves += _sqlite(row, subject)
     if _loads(subject, "libjvm"):
         moves += _java(row)
-    if _loads(subject, "libnode") or any(
-        os.path.basename(path) in ("node", "nodejs") for path in subject.footprint.programs
-    ):
+    if _runs_node(subject):
         moves += _node()
     if any(_GO_NOTE in first_bytes(path, 4 * KIB) for path in subject.footprint.programs):
         moves += _go()
     if row.facts.threads > 1:
         moves += _thread_pools(row, subject)
-    theirs = {
-        keys.ENV + name: value
-        for name, value in subject.variables.items()
-        if not (name.endswith(("_NUM_THREADS", "MAXPROCS")) and value != "1")
+    variables = {key: value for key, value in row.settings.items() if key.startswith(keys.ENV)}
+    taken = {
+        key
+        for key, value in (_variables(subject.variables) | variables).items()
+        if not (key.endswith(("_NUM_THREADS", "MAXPROCS")) and value != "1")
     }
-    return [move for move in moves if not theirs.keys() & move.settings.keys()]
+    return [move for move in moves if not taken & move.settings.keys()]

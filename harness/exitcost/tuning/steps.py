@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from exitcost.analysis.breakdown import counted_costs
+from exitcost.analysis.breakdown import modelled_s
 from exitcost.analysis.statistics import FEWEST_RUNS, SMALLEST_GAIN, Ratio
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import Settings
@@ -14,6 +14,7 @@ from exitcost.tuning.move import Move
 FEWEST_PROVING = 3
 """Rounds. Until there are enough for the sign test, only a wide gain counts, by Student's t."""
 _WIDE_GAIN = 1.1
+_SMALL_GAIN = 1.2
 _PLAIN_GAIN = 1.5
 """Beyond what a neighbour on the same core does to one run."""
 
@@ -119,13 +120,18 @@ class Step:
             return 0
         if self.gain_in == "startup":
             return 1 - (self.after.enclave_size or 1) / (self.before.enclave_size or 1)
-        old, new = (sum(counted_costs(row).values()) for row in (self.before, self.after))
-        return (old - new) / self.before.cost_s
+        return (modelled_s(self.before) - modelled_s(self.after)) / self.before.cost_s
 
     @property
     def counts_cheaper(self) -> bool:
-        """By the price of its exits and pages, which no neighbour disturbs."""
+        """By the price of its exits, pages and bytes, which no neighbour disturbs."""
         return self._counted_saving > SMALLEST_GAIN
+
+    @property
+    def small(self) -> bool:
+        """Whether the counts show a gain that a few rounds could not tell from noise."""
+        near = 1 / _WIDE_GAIN < (self.gain or 0) < _SMALL_GAIN
+        return self.after.ok and self.gain_in == "run" and near and self.counts_cheaper
 
     def recommendation(self, applied: bool) -> Recommendation:
         """The step as a recommendation."""

@@ -17,8 +17,8 @@ from exitcost.experiments.bench import NATIVE
 from exitcost.running.launcher import Variant
 from exitcost.tuning.budget import Budget
 from exitcost.tuning.file_moves import trim_moves
-from exitcost.tuning.move import TRIM_GROUP, Move, merged
-from exitcost.tuning.moves import exitless_move, other_moves, size_moves
+from exitcost.tuning.move import TRIM_GROUP, Move, merged, together
+from exitcost.tuning.moves import exitless_move, other_moves, size_moves, with_more_room
 from exitcost.tuning.steps import FEWEST_PROVING, Step
 from exitcost.tuning.subject import Subject
 from exitcost.tuning.tuning import Tuning
@@ -86,6 +86,9 @@ class Tuner:
         room = int(min(len(moves), max(_FEWEST_MOVES, self._rounds([row], _SEARCH_SHARE))))
         self._untried += moves[room:]
         steps = self._try(start, moves[:room], 1) if moves else []
+        if steps and not any(step.after.ok for step in steps):
+            roomier = [move for step in steps if (move := with_more_room(step.move, row))]
+            steps = self._try(start, roomier, 1) if roomier else []
         for runs in (SEARCH_RUNS, 2 * SEARCH_RUNS):
             again = [s for s in steps if s.open and (runs == SEARCH_RUNS or not s.clear)]
             rows = [row, *(step.after for step in again)]
@@ -94,12 +97,25 @@ class Tuner:
                 steps = [newer.get(step.move, step) for step in steps]
         best: dict[tuple[str, bool], Step] = {}
         for step in sorted(steps, key=lambda step: -(step.gain or 0)):
-            if step.promising:
+            if step.promising or self._may_join(step):
                 best.setdefault((step.move.group, self._permitted(step.move)), step)
         return list(best.values())
 
     def _permitted(self, move: Move) -> bool:
         return self._allow_insecure or not move.weakens
+
+    def _may_join(self, step: Step) -> bool:
+        return bool(self._budget) and step.small and self._permitted(step.move)
+
+    def _joined(self, found: list[Step], early: list[Step]) -> list[Step]:
+        """Small gains as one step: a budget has too few rounds to prove each of them."""
+        small = [step for step in found if self._may_join(step) and step.move.group != TRIM_GROUP]
+        if len(small) > 1:
+            start = merged(self._base, [step.move for step in early if step not in small])
+            (step,) = self._try(start, [together([step.move for step in small])], 1)
+            if step.open:
+                return [*(other for other in found if other not in small), step]
+        return [step for step in found if step.promising]
 
     def _looks(self, done: int, rows: Sequence[Summary], first: bool) -> int:
         """The rounds to have by the next look at these rows; `done` if there is to be none."""
@@ -183,7 +199,7 @@ class Tuner:
         found = early + sorted(later, key=lambda step: not step.clear)
         unclear = [step.move for step in later if not step.clear]
         if self._budget:
-            found = self._affordable(found, [native, baseline])
+            found = self._affordable(self._joined(found, early), [native, baseline])
         chain = [step.move for step in found if self._permitted(step.move)]
         offers = [step.move for step in found if not self._permitted(step.move)]
         tried = list(chain)
