@@ -9,10 +9,10 @@ from exitcost.analysis.services import Service, middle, service_of
 from exitcost.analysis.summary import Summary
 from exitcost.core.counts import Counts, Served
 from exitcost.core.terms import RunKind, Status
+from exitcost.model.prediction import BUSY_SHARE
 from exitcost.results.runs import Configuration, Outcome, RunRecord
 
 _COUNTS_KEPT = 101
-BUSY_SHARE = 0.3
 _BUSY = "The machine was busy: other programs took 30% or more of its CPUs, so times may be off."
 _MENDED = "{}: {} run(s) failed at first, and worked when the command was repeated."
 _CLIENT_LIMITED = (

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shlex
 import socket
 import struct
 from collections import defaultdict
@@ -18,7 +17,7 @@ from exitcost.core.attribution import PIPE, Lifetime, Site, Work
 from exitcost.host.compiler import macros
 from exitcost.symbols.names import Symbols
 from exitcost.symbols.python import interpreters
-from exitcost.symbols.table import TRUNCATED, Booking, Modules, Table
+from exitcost.symbols.table import TRUNCATED, Booking, Modules, Table, command_line
 from exitcost.symbols.work import work_of
 
 _Charge = IntEnum("_Charge", "INSIDE HOST TRANSITION PAGING BUILDING MANIFEST", start=0)
@@ -42,10 +41,6 @@ class _Life(NamedTuple):
     ended: int
 
 
-def _command(arguments: bytes) -> str:
-    return shlex.join(os.fsdecode(arguments).removesuffix("\0").split("\0")) if arguments else ""
-
-
 class _Process:
     """The record of one enclave. Its first life is before any execve, and has no command."""
 
@@ -55,7 +50,9 @@ class _Process:
         self.tick_s = 1e-3 / khz if khz else 0
         self.overhead_s = overhead * self.tick_s
         found = _LIFE.iter_unpack(data[_HEADER.size :][: lives * _LIFE.size])
-        self.lives = [_Life(_command(self.table.process(entry)), *ticks) for entry, *ticks in found]
+        self.lives = [
+            _Life(command_line(self.table.process(entry)), *ticks) for entry, *ticks in found
+        ]
 
     def work(self, booking: Booking) -> Work:
         match booking.stack.charge:
@@ -135,7 +132,7 @@ class Recording:
                 number = None if stack.syscall is None else str(stack.syscall)
                 syscall = number and _syscall_names().get(number, number)
                 site = Site(
-                    _command(stack.process) or lives[0].command,
+                    command_line(stack.process) or lives[0].command,
                     stack.frames,
                     process.work(booking),
                     syscall,

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from exitcost.analysis.pooling import BUSY_SHARE
 from exitcost.core.attribution import Attribution
 from exitcost.errors import ExitcostError
 from exitcost.experiments.options import Options
+from exitcost.model.prediction import BUSY_SHARE
 from exitcost.results.runs import Outcome
 from exitcost.workloads.staging import StagedWorkload
 

@@ -25,7 +25,7 @@ from exitcost.manifests.hardening import Hardening, harden, plan_hardening
 from exitcost.manifests.render import hide_jinja
 from exitcost.manifests.risks import PROTECT_FILES
 from exitcost.manifests.source import IDLE_PROGRAM, Protection
-from exitcost.manifests.tables import put
+from exitcost.manifests.tables import add, put
 from exitcost.manifests.templates import expand_template
 from exitcost.manifests.translate import translate
 from exitcost.manifests.trimming import trimmed
@@ -247,7 +247,7 @@ class UserManifest:
         if listed and settings.get(keys.TRIM_TRUSTED):
             table["sgx"]["trusted_files"] = trimmed(listed, self.directory, self.footprint)
         for mount in mounts:
-            table.setdefault("fs", {}).setdefault("mounts", []).append(mount)
+            add(table, "fs.mounts", mount)
         for path in trusted:
-            table.setdefault("sgx", {}).setdefault("trusted_files", []).append(f"file:{path}")
+            add(table, "sgx.trusted_files", f"file:{path}")
         return hide_jinja(tomli_w.dumps(translate(table, self.path, self.gramine)[0]))

@@ -18,7 +18,9 @@ from exitcost.model.native import NativeRun, Scale, native_run
 from exitcost.model.profile import DEFAULT_PROFILE, Profile, load_profile
 from exitcost.model.software import gramine_seconds
 
-_BUSY_STRETCH, _BUSY_SHARE, _RUN_NOISE = 1.2, 0.3, 0.15
+BUSY_SHARE = 0.3
+"""Of the CPUs. If other programs take that much, times are in doubt."""
+_BUSY_STRETCH, _RUN_NOISE = 1.2, 0.15
 
 # The factor by which each may be off.
 _PRICES, _PAGING, _GRAMINE, _MEMORY, _UNSEEN_PAGING = 1.28, 1.5, 1.35, 1.8, 4.0
@@ -71,7 +73,7 @@ class Baseline:
     @property
     def crowded(self) -> bool:
         """Whether waiting for a core may have passed for the program's own waiting."""
-        return self.stretch > _BUSY_STRETCH or self.busy >= _BUSY_SHARE
+        return self.stretch > _BUSY_STRETCH or self.busy >= BUSY_SHARE
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from exitcost.host.machine import BusyMeter, describe_host, memory_bytes
 from exitcost.host.speed import measure_speed
 from exitcost.host.survey import read_machine
 from exitcost.model.costs import Prices
+from exitcost.model.prediction import BUSY_SHARE
 from exitcost.model.profile import Profile, load_profile
 from exitcost.model.startup import SLOT_BYTES
 from exitcost.running.device import choose_device
@@ -27,7 +28,6 @@ from exitcost.support.sizes import GIB, MIB, PAGE, format_size, power_of_two
 
 _CLOCK_MONOTONIC_COARSE = 6  # its resolution is the kernel's tick
 _SMALL, _LARGE, _SLOTS = 64 * MIB, GIB, 200
-_BUSY_SHARE = 0.3
 _BUSY = "Other programs kept the machine busy, so these prices are too high. Calibrate again."
 _LARGEST_READ = 256 * MIB
 _STARTS: list[dict[str, Value]] = [
@@ -143,7 +143,7 @@ def calibrate(options: Options, runs: int, name: str) -> Profile:
         fast_clock = metric(calls, "clock_us") < metric(calls, "yield_us") / 2
     except MissingFigure as error:
         raise ExitcostError(f"A probe did not run ({error}). See `exitcost doctor`.") from None
-    host, busy = describe_host(), meter.share() >= _BUSY_SHARE
+    host, busy = describe_host(), meter.share() >= BUSY_SHARE
     if busy:
         options.note(_BUSY)
     sources = dict.fromkeys(costs, f"exitcost calibrate, {device.evidence}, median of {runs} runs")

@@ -1,5 +1,7 @@
 """Reading the tree of stacks that harness/stacks/table.c keeps."""
 
+import os
+import shlex
 import struct
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
@@ -15,6 +17,11 @@ _Kind = IntEnum("_Kind", "TEXT FRAME PYTHON_FRAME PYTHON_CODE PROCESS SYSCALL CH
 _ENTRY = struct.Struct("<4I3Q")
 _TEXT_START = 16
 TRUNCATED = "The run had more distinct stacks than are kept, so some lack their inner frames."
+
+
+def command_line(arguments: bytes) -> str:
+    """The text of a process's entry, as a shell would take it."""
+    return shlex.join(os.fsdecode(arguments).removesuffix("\0").split("\0")) if arguments else ""
 
 
 class Stack(NamedTuple):

@@ -14,11 +14,10 @@ from exitcost.core.attribution import Frame, Origin
 from exitcost.host.compiler import shared_library
 from exitcost.support.files import RESOURCES
 from exitcost.support.sizes import PAGE
-from exitcost.symbols.names import GENERATED, Symbols
+from exitcost.symbols.names import GENERATED, VDSO, Symbols
 from exitcost.tracing.perf_data import RBP, RIP, RSP, Event, Executed, Forked, Lost, Mapped, Sample
 
 _DEEPEST = 128
-_VDSO = Frame("[vdso]", "", Origin.RUNTIME)
 Region = tuple[int, int, int]
 """Its start and size in the process, and where we have its bytes, or 0."""
 
@@ -129,7 +128,7 @@ class SampleReader:
         for code in reversed(process.mappings):
             if code.path and 0 <= address - code.start < code.length:
                 if code.path == "[vdso]":
-                    return _VDSO
+                    return VDSO
                 path = self._programs.get(code.path, code.path)
                 return self._symbols.frame(path, address - code.start + code.offset)
             if 0 <= address - code.start < code.length:

@@ -1,7 +1,5 @@
 """A trace with the stack of each call, which harness/tracer/hook.c notes from within strace."""
 
-import os
-import shlex
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,7 +9,7 @@ from exitcost.core.attribution import Frame
 from exitcost.host.compiler import shared_library
 from exitcost.support.files import RESOURCES
 from exitcost.symbols.python import interpreters
-from exitcost.symbols.table import Modules, Table
+from exitcost.symbols.table import Modules, Table, command_line
 from exitcost.tracing.strace import Call, parse_calls, strace_command
 
 _NOTE, _TABLE_START = struct.Struct("<QII"), 16
@@ -53,9 +51,7 @@ class StackTrace:
         found, self.is_cut_short = table.stacks(modules), bool(table.full)
         self.stacks: dict[int, tuple[Frame, ...]] = {n: s.frames for n, s in found.items()}
         self._commands = {
-            number: shlex.join(os.fsdecode(stack.process).removesuffix("\0").split("\0"))
-            for number, stack in found.items()
-            if stack.process
+            number: command_line(stack.process) for number, stack in found.items() if stack.process
         }
 
     def _notes(self) -> Iterator[tuple[int, int, int]]:
