@@ -48,6 +48,7 @@ PROGRAMS = {
     "Go": ("go build -o sum-go sum.go", ["./sum-go"]),
     "Node": (None, ["node", "size.js"]),
     "Java": ("javac Sum.java", ["java", "Sum"]),
+    "Java, fixed heap": ("javac Sum.java", ["java", "-Xmx2G", "Sum"]),
 }
 
 

@@ -59,6 +59,17 @@ def test_room_that_is_only_set_aside_must_fit_in_one_piece_too():
     assert safe_size(Footprint(set_aside=room, largest_reserved=room)) == 512 * MIB
 
 
+@pytest.mark.parametrize(
+    ("heap_gb", "host_gb", "size_gb"), [(2, 24, 8), (3, 24, 8), (2, 8, 4), (6, 24, 4), (10, 24, 4)]
+)
+def test_fixed_heap_that_would_fit_only_by_luck_gets_its_room(
+    monkeypatch, heap_gb, host_gb, size_gb
+):
+    monkeypatch.setattr("exitcost.manifests.sizing.memory_bytes", lambda: host_gb << 30)
+    footprint = Footprint(set_aside=(heap_gb + 1) << 30, largest_reserved=heap_gb << 30)
+    assert safe_size(footprint) == size_gb << 30
+
+
 @pytest.mark.parametrize(("files", "limit"), [(100, None), (950, 2048)])
 def test_file_limit_follows_the_files_that_are_open_at_once(files, limit):
     script = f"for _ in range(3): len([open('/dev/null') for _ in range({files})])"

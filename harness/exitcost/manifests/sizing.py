@@ -1,9 +1,11 @@
 """The enclave's size and Gramine's limits that a footprint calls for."""
 
+import math
 import os
 
 from exitcost.core import settings as keys
 from exitcost.core.settings import Settings
+from exitcost.host.machine import memory_bytes
 from exitcost.model.startup import SLOT_BYTES
 from exitcost.support.sizes import GIB, MIB, format_size, power_of_two
 from exitcost.tracing.footprint import Footprint
@@ -48,6 +50,11 @@ def memory_needed(footprint: Footprint, most_reserved: int = _MOST_RESERVED) -> 
     return held + min(footprint.set_aside, most_reserved) + own
 
 
+def _is_default_heap(footprint: Footprint) -> bool:
+    """A JVM's is a quarter of the memory that it sees, so it shrinks with the enclave."""
+    return math.isclose(4 * footprint.largest_reserved, memory_bytes(), rel_tol=0.01)
+
+
 def safe_size(
     footprint: Footprint,
     saved: int = 0,
@@ -67,7 +74,12 @@ def safe_size(
     largest = max(footprint.largest, reserved, 2 * ARENA * bool(arenas))
     wasted = largest + min(largest, _BRK_GAP)
     needed = (memory_needed(footprint, most_reserved) - saved) * HEADROOM
-    return power_of_two(needed + 2 * ARENA * arenas + wasted)
+    size = power_of_two(needed + 2 * ARENA * arenas + wasted)
+    if most_reserved < footprint.largest_reserved < size and not _is_default_heap(footprint):
+        # It would fit in some layouts, so one good run could hide that it fails in others.
+        whole = max(footprint.set_aside, footprint.largest_reserved)
+        return safe_size(footprint, saved, one_arena=one_arena, most_reserved=whole)
+    return size
 
 
 def fitted_sizes(footprint: Footprint) -> Settings:
