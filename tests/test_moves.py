@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -162,3 +163,12 @@ def test_only_the_jvms_notice_of_our_own_options_is_dropped():
     output = write("out", f"{notice}-Xours\nhalf a {notice}-Xours\nline\n{notice}-Xtheirs\n")
     drop_notices(output, Settings({"loader.env.JAVA_TOOL_OPTIONS": "-Xours"}))
     assert output.read_text() == f"half a line\n{notice}-Xtheirs\n"
+
+
+@pytest.mark.needs("node")
+@pytest.mark.parametrize("ours", ["--jitless", "--v8-pool-size=1"])
+def test_nodes_warning_is_dropped_only_if_our_option_causes_it(ours):
+    command = ["node", "--jitless", "-p", "1"]
+    said = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    drop_notices(output := write("out", said), Settings({"loader.env.NODE_OPTIONS": ours}))
+    assert output.read_text() == ("1\n" if ours == "--jitless" else said)

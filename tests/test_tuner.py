@@ -194,6 +194,18 @@ def test_gains_that_only_the_counts_show_are_seldom_applied_together():
     assert mean(bool(tuning.recommendations) for tuning in tunings) <= 0.045
 
 
+@pytest.mark.parametrize("runs", [7, None])
+def test_moves_that_need_each_other_are_kept_as_one(runs):
+    def seconds(settings, stage):
+        small = settings[SIZE] == "32M"
+        hopeful = 1.05 if small and stage == SEARCH_STAGE else 1
+        return 10 / hopeful / (2 if small and STDIO in settings else 1)
+
+    (item,) = ScriptedBench(seconds).tune(runs=runs).recommendations
+    assert item.settings == {SIZE: "32M", STDIO: "256K"} and item.applied
+    assert item.gain == pytest.approx(2, rel=0.02)
+
+
 def test_smaller_enclave_that_fails_is_tried_at_twice_the_size():
     class Cramped(ScriptedBench):
         def row(self, variant, count, stage):

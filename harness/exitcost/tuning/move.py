@@ -42,7 +42,7 @@ def together(moves: Sequence[Move]) -> Move:
     return Move(
         "together",
         merged(Settings(), moves),
-        f"small gains, timed only together: {joined(move.reason for move in moves)}",
+        f"proven only together: {joined(move.reason for move in moves)}",
         joined(move.weakens for move in moves) or None,
         joined(move.caveat for move in moves) or None,
     )

@@ -106,7 +106,7 @@ def runtime_size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
             | {keys.ENCLAVE_SIZE: format_size(size)},
             f"V8 reserves {code_range // MIB} MB for compiled code, and Gramine clears all of it",
             caveat="JavaScript is then only interpreted, so hot code is many times slower, and "
-            f"WebAssembly and fetch() are gone; {SIZED_HERE}",
+            f"WebAssembly and fetch() are gone, of which Node may warn; {SIZED_HERE}",
         )
 
 

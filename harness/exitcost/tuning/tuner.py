@@ -27,6 +27,8 @@ SEARCH_RUNS = 2
 """Twice as many go to a move on which the clock and the counts disagree."""
 _SEARCH_SHARE, _FEWEST_MOVES = 0.35, 3
 _SLOW_TO_PARSE = 1.2
+_LOST = 1.25
+"""If dropping the unproven steps costs this factor, the others needed them."""
 
 
 class Measurer(Protocol):
@@ -202,7 +204,7 @@ class Tuner:
             found = self._affordable(self._joined(found, early), [native, baseline])
         chain = [step.move for step in found if self._permitted(step.move)]
         offers = [step.move for step in found if not self._permitted(step.move)]
-        tried = list(chain)
+        tried, wholes = list(chain), list[Tuning]()
         while True:
             always = [] if exitless in chain + offers else [exitless]
             clear = max((n + 1 for n, move in enumerate(chain) if move not in unclear), default=0)
@@ -214,7 +216,9 @@ class Tuner:
                 if step.proven and self._permitted(step.move) and step.move not in tried
             ]
             if len(kept) == len(tuning.made) and not missed:
-                return self._explained(tuning)
+                better = (whole for whole in wholes if whole.gain > _LOST * tuning.gain)
+                return self._explained(next(better, tuning))
+            wholes += filter(None, [tuning.as_one_step()])
             chain, tried, unclear = kept + missed, tried + missed, unclear + missed
 
 

@@ -1,13 +1,13 @@
 """What a tuning found."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from exitcost.analysis.advice import advise
 from exitcost.analysis.breakdown import breakdown
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import RPC_THREADS, Settings
 from exitcost.results.tunings import TuningRecord
-from exitcost.tuning.move import Move
+from exitcost.tuning.move import Move, together
 from exitcost.tuning.steps import Contrast, Step
 
 
@@ -22,6 +22,16 @@ class Tuning:
     rows: list[Summary]
     untried: list[Move] = field(default_factory=list)
     """Those that there was no time to try or to confirm."""
+
+    @property
+    def gain(self) -> float:
+        """From end to end."""
+        return Contrast.of(self.baseline, self.tuned).gain or 1
+
+    def as_one_step(self) -> "Tuning | None":
+        """For moves that need each other. None unless the whole is proven and weakens nothing."""
+        whole = Step(together([step.move for step in self.made]), self.baseline, self.tuned)
+        return replace(self, made=[whole]) if whole.proven and not whole.move.weakens else None
 
     def record(self) -> TuningRecord:
         """As it is stored."""
