@@ -217,6 +217,21 @@ def test_smaller_enclave_that_fails_is_tried_at_twice_the_size():
     assert Cramped(lambda s, _: sized(s)).tune().settings[SIZE] == "64M"
 
 
+def test_enclave_that_fails_only_once_is_not_recommended():
+    class Unlucky(ScriptedBench):
+        calls = 0
+
+        def row(self, variant, count, stage):
+            row = super().row(variant, count, stage)
+            if variant.settings == Settings({SIZE: "32M"}) and stage == SEARCH_STAGE:
+                self.calls += 1
+                if self.calls > 3:  # by when other moves are being tried on top of it
+                    return row.model_copy(update={"failure": Failure(FailureKind.CRASH, "fault")})
+            return row
+
+    assert Unlucky(lambda s, _: sized(s)).tune().settings[SIZE] == "64M"
+
+
 def scattered(dice):
     return dice.lognormvariate(0, 0.07)
 

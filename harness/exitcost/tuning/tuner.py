@@ -53,11 +53,15 @@ class Tuner:
         self._budget = runs if isinstance(runs, Budget) else None
         self._runs = FEWEST_RUNS if isinstance(runs, Budget) else runs
         self._untried: list[Move] = []
+        self._failed: set[Settings] = set()
 
     def _measure(
         self, variants: Sequence[Variant], runs: int, stage: str, recorded: bool = False
     ) -> list[Summary]:
-        return self._bench.measure(variants, runs, stage=stage, startup=False, recorded=recorded)
+        rows = self._bench.measure(variants, runs, stage=stage, startup=False, recorded=recorded)
+        pairs = zip(variants, rows, strict=True)
+        self._failed |= {v.settings for v, row in pairs if v.mode == Mode.SGX and not row.ok}
+        return rows
 
     def _rounds(self, rows: Iterable[Summary], share: float = 1) -> float:
         return self._budget.rounds(rows, share) if self._budget else math.inf
@@ -102,6 +106,17 @@ class Tuner:
             if step.promising or self._may_join(step):
                 best.setdefault((step.move.group, self._permitted(step.move)), step)
         return list(best.values())
+
+    def _sound(self, early: list[Step]) -> list[Step]:
+        """Later trials rest on these steps. One that failed in any gets more room, or goes."""
+        sound = list[Step]()
+        for step in early:
+            start = merged(self._base, [kept.move for kept in sound])
+            if merged(start, [step.move]) not in self._failed:
+                sound.append(step)
+            elif roomier := with_more_room(step.move, step.before):
+                sound += [trial for trial in self._try(start, [roomier], 1) if trial.promising]
+        return sound
 
     def _permitted(self, move: Move) -> bool:
         return self._allow_insecure or not move.weakens
@@ -198,6 +213,7 @@ class Tuner:
         later = self._search(
             start, rows[1], [m for m in rest if m != exitless or self._permitted(m)]
         )
+        early = self._sound(early)
         found = early + sorted(later, key=lambda step: not step.clear)
         unclear = [step.move for step in later if not step.clear]
         if self._budget:
