@@ -154,13 +154,13 @@ EXAMPLES: dict[str, Callable[[Path], Case]] = {
 
 LONG = {
     "sfflow": ("sfflow", {"n": 120}),
-    "sfslice": ("sfslice", {"n": 16000}),
+    "sfslice": ("sfslice", {"n": 100_000}),
     "sqlite-app": ("sqlite", {"n": 300_000}),
     "nginx-app": ("nginx", {"seconds": 5}),
     "mariadb": ("mariadb", {"transactions": 3500}),
     "inference": (str(Path(__file__).with_name("inference.toml")), {}),
 }
-"""The workload and its knobs. sfslice has a gigabyte of input, and the others take 5 s or more."""
+"""The workload and knobs with which it takes 5 s or more. sfslice then has 7 GB of input."""
 SHORTER = {"nginx-app": {"seconds": 1}, "mariadb": {"transactions": 500}}
 """The loads under which servers are tuned. They are timed under the longer ones."""
 
