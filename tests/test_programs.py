@@ -1,5 +1,7 @@
 """Programs that need more than the plain manifest, on the real gramine-direct."""
 
+import sys
+
 import pytest
 
 from helpers import exitcost, write
@@ -29,6 +31,11 @@ def test_harmless_missing_call_is_not_blamed_for_another_failure():
     script = 'times; syscall(306, -1); warn "$!"; exit((stat "/etc/passwd")[9] ? 0 : 3)'
     notes = confirmed("perl", "-e", script, code=1)[1]
     assert "exit code 3" in notes and "lacks" not in notes
+
+
+def test_joblib_runs_without_its_warning():
+    manifest, notes = confirmed(sys.executable, "-c", "import joblib; print(1)")
+    assert 'JOBLIB_MULTIPROCESSING = "0"' in manifest and "one job at a time" in notes
 
 
 @pytest.mark.needs("/usr/bin/python3")

@@ -44,6 +44,7 @@ def diagnosed(log, code, native=""):
         ("open: Too many open files", 1, "descriptors", "sys.fds.limit"),
         ("error: failed allocating 0x1000-0x2000\nENOMEM", 1, "fork", "vm.max_map_count"),
         ("gzip: a: warning: file timestamp out of range", 2, "file_times", "gzip -n"),
+        ("joblib will operate in serial mode\nKeyError: 1", 1, "exit", "KeyError"),
         ("Error: see stackoverflow.com", 1, "exit", "see stackoverflow.com"),
         ("bad input", 3, "exit", "exit code 3: bad input"),
         ("", 137, "killed", "killed"),

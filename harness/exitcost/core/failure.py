@@ -23,6 +23,7 @@ class FailureKind(StrEnum):
     STACK = auto()
     FORK = auto()
     FILE_TIMES = auto()
+    JOBLIB = auto()
     EDMM = auto()
     EMULATOR = auto()
     MACHINE = auto()

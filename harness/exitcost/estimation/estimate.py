@@ -75,7 +75,7 @@ def _warnings(footprint: Footprint, settings: Settings, profile: Profile) -> lis
     crowded = settings.rpc_threads and usable_cores() < 2 * footprint.threads + 2
     found = {
         f"The program calls {', '.join(lacking)}, which Gramine lacks.": lacking,
-        "The program makes semaphores for several processes, which fails under Gramine.": (
+        "The program makes semaphores for several processes, which Gramine lacks.": (
             footprint.whole.events["semaphore"]
         ),
         "The program reserves more addresses than any enclave has, and runs only if it can do "

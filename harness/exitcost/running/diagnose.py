@@ -89,6 +89,12 @@ _SIGNS = (
         r"(.{0,120}Function not implemented)",
         "it may need a system call that Gramine lacks ({})",
     ),
+    (
+        FailureKind.JOBLIB,
+        r"joblib will operate in serial mode",
+        "joblib warns that it runs one job at a time, as Gramine has no semaphores between "
+        'processes; set loader.env.JOBLIB_MULTIPROCESSING = "0" to silence it',
+    ),
 )
 _NOISE = re.compile(
     rb"^(?:-{20,}|Gramine (?:is starting|detected|will continue)|  - \w+\.|Emulating a raw"
@@ -170,5 +176,7 @@ def failure_of(execution: Execution, known: Failure | None, native: bytes = b"")
     code, plain = execution.exit_code, _plain_failure(execution, native)
     # Programs warn of missing calls and carry on, so that sign explains only a plain error.
     if known and known.kind == FailureKind.UNSUPPORTED and (code is None or code > 128):
+        known = None
+    if known and known.kind == FailureKind.JOBLIB:  # which spoils the output and nothing else
         known = None
     return replace(known or plain, exit_code=code, seen=plain.cause)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from exitcost.core.failure import Failure, FailureKind
-from exitcost.core.settings import FILE_LIMIT, MOCKED_CALLS, Settings
+from exitcost.core.settings import FILE_LIMIT, JOBLIB_PROCESSES, MOCKED_CALLS, Settings
 from exitcost.core.terms import Mode
 from exitcost.manifests.derived import DerivedManifest
 from exitcost.manifests.production.source import ProductionManifest
@@ -85,6 +85,8 @@ class Fitter:
         settings, note = self._repairs.settings, self.program.executor.note
         if names := mocked_calls(settings):
             note(f"Gramine lacks {', '.join(names)}, so they report success and do nothing.")
+        if JOBLIB_PROCESSES in settings:
+            note("Gramine has no semaphores between processes, so joblib runs one job at a time.")
         if settings.edmm:
             note("The program reserves far more than it uses, so it gets EDMM, which needs SGX2.")
 

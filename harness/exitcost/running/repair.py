@@ -24,6 +24,7 @@ REPAIRABLE = (
     keys.FILE_LIMIT,
     keys.STACK,
     keys.MOCKED_CALLS,
+    keys.JOBLIB_PROCESSES,
 )
 _MOST_GROWTH = 8
 """Over the size that a trace calls for. A program that wants more is short of something else."""
@@ -190,6 +191,8 @@ class Case:
                 return self._more_descriptors()
             case FailureKind.STACK:
                 return self._more_stack()
+            case FailureKind.JOBLIB:
+                return self._with({keys.JOBLIB_PROCESSES: "0"})
         return None
 
     def _by_inquiry(self) -> Repairs | Failure | None:
