@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from exitcost.host.compiler import shared_library
-from exitcost.manifests.additions import copied_to
+from exitcost.host.gramine import find_gramine
+from exitcost.manifests.additions import copied_to, has_patched_libgomp
 from exitcost.manifests.trimming import FEW_FILES, trimmed
 from exitcost.tracing.footprint import Footprint
 from helpers import ROOT, answer, exitcost, refusal, write
@@ -23,6 +24,14 @@ if os.path.exists("tell"):
     sys.addaudithook(lambda event, _: event == "compile" and print("compiled"))
 import part
 print(part.WORD)
+"""
+
+WAITS = """
+int main(void) {
+    _Pragma("omp parallel num_threads(2)")
+    for (int i = 0; i < 2000; i++) { _Pragma("omp barrier") }
+    __builtin_puts("done");
+}
 """
 
 
@@ -47,6 +56,23 @@ def test_temporary_files_in_tmpfs_cost_no_exits():
     command = ("sort", "--parallel=1", "-S", "100K", "-T", "temp", "in")
     plain, kept = without_and_with("tmpfs=:,temp", *command)
     assert kept["eexit"] < plain["eexit"] - 500
+
+
+@pytest.mark.gramine
+@pytest.mark.needs("patchelf")
+def test_patched_libgomp_takes_the_place_of_a_bundled_one():
+    if not has_patched_libgomp(find_gramine()):
+        pytest.skip("this Gramine was built without -Dlibgomp=enabled")
+    write("waits.c", WAITS)
+    found = subprocess.check_output(["cc", "-print-file-name=libgomp.so.1"], text=True)
+    shutil.copy(found.strip(), "libgomp-own.so")
+    subprocess.run(["cc", "-fopenmp", "waits.c", "-o", "waits", "-Wl,-rpath,$ORIGIN"], check=True)
+    bundled = ("--replace-needed", "libgomp.so.1", "libgomp-own.so")
+    subprocess.run(["patchelf", *bundled, "waits"], check=True)
+    command = ("env", "OMP_WAIT_POLICY=passive", "./waits")
+    plain, patched = without_and_with("patched_libgomp=false,true", *command)
+    traps = [row["eenter"] - row["eexit"] for row in (plain, patched)]  # each enters once more
+    assert traps[0] > 1000 and traps[1] < 100
 
 
 @pytest.mark.gramine
