@@ -27,6 +27,7 @@ FILES = {
     "int main(int count, char **words) { pthread_t t[8]; int n = atoi(words[1]);\n"
     "for (int i = 0; i < n; i++) pthread_create(t + i, 0, work, 0);\n"
     'for (int i = 0; i < n; i++) pthread_join(t[i], 0);\nputs("done"); }\n',
+    "table.c": "char table[16 << 20]; int main(void) { return table[9]; }\n",
     "pool.py": "import threading\nsums = []\n"
     "work = lambda: sums.append(sum(len(bytes(5000)) for _ in range(20000)))\n"
     "for _ in range(3): threading.Thread(target=work).start()\n"
@@ -42,6 +43,7 @@ _C = "cc -pthread threads.c -o threads"
 PROGRAMS = {
     "C, 1 thread": (_C, ["./threads", "1"]),
     "C, 8 threads": (_C, ["./threads", "8"]),
+    "C, fixed address": ("cc -no-pie table.c -o table", ["./table"]),
     "Python, 3 threads": (None, ["/usr/bin/python3", "-S", "pool.py"]),
     "xz, 2 threads": (None, ["xz", "-1", "-T2", "--block-size=100K", "-c", "in.txt"]),
     "shell pipeline": (None, ["sh", "-c", "cut -c1-2 in.txt | sort -u"]),

@@ -7,14 +7,17 @@ from pathlib import Path
 
 import pytest
 
+from exitcost.core.failure import Failure, FailureKind
+from exitcost.core.settings import ENCLAVE_SIZE, Settings
 from exitcost.manifests.sizing import file_limit, memory_needed, safe_size
+from exitcost.running.circumstances import in_enclave
 from exitcost.running.diagnose import failure_of
 from exitcost.running.execution import Launch, run_command
 from exitcost.support.sizes import GIB, MIB
 from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.observer import read_trace
 from exitcost.tracing.strace import strace_command
-from helpers import exitcost, rows_by_mode
+from helpers import exitcost, rows_by_mode, write
 
 pytestmark = pytest.mark.needs("strace")
 THREADS = """
@@ -68,6 +71,27 @@ def test_fixed_heap_that_would_fit_only_by_luck_gets_its_room(
     monkeypatch.setattr("exitcost.manifests.sizing.memory_bytes", lambda: host_gb << 30)
     footprint = Footprint(set_aside=(heap_gb + 1) << 30, largest_reserved=heap_gb << 30)
     assert safe_size(footprint) == size_gb << 30
+
+
+def program_with_table(linking):
+    write("table.c", "char table[16 << 20]; int main(void) { return table[9]; }")
+    subprocess.run(["cc", "-fPIE", linking, "table.c", "-o", "table"], check=True)
+    return "./table"
+
+
+@pytest.mark.parametrize(("linking", "size"), [("-pie", 64), ("-no-pie", 256), ("-static", 256)])
+def test_program_at_a_fixed_address_lies_below_the_lowest_stack(linking, size):
+    subprocess.run([*strace_command(Path("trace")), program_with_table(linking)], check=True)
+    assert safe_size(read_trace(Path("trace"), Path.cwd())) == size * MIB
+
+
+def test_size_that_starts_only_by_luck_is_named_whether_it_fails_or_not():
+    options = ("--sgx", "estimate", "--mode", "sgx", "--enclave-size", "64M")
+    (row,) = rows_by_mode(*options, "--", program_with_table("-no-pie")).values()
+    assert "Below 256M, Gramine at times puts the stack" in " ".join(row["warnings"])
+    footprint, fault = Footprint(fixed_end=20 * MIB), Failure(FailureKind.EXINFO, "a fault")
+    assert "Below 256M" in in_enclave(fault, footprint, Settings({ENCLAVE_SIZE: "64M"})).cause
+    assert in_enclave(fault, footprint, Settings({ENCLAVE_SIZE: "256M"})) == fault
 
 
 @pytest.mark.parametrize(("files", "limit"), [(100, None), (950, 2048)])

@@ -9,7 +9,7 @@ from pathlib import Path
 import exitcost
 from exitcost.support.files import digest, sha256_of_input
 
-_TRACE_FORMAT = 4
+_TRACE_FORMAT = 5
 """Raised when a footprint, or the sizes that are derived from it, change their meaning."""
 
 

@@ -11,7 +11,7 @@ from exitcost.estimation.ocalls import count_ocalls
 from exitcost.host.gramine import NEWEST
 from exitcost.host.machine import usable_cores
 from exitcost.manifests.checks import check_enclave
-from exitcost.manifests.sizing import LARGEST_ENCLAVE, memory_needed, safe_size
+from exitcost.manifests.sizing import LARGEST_ENCLAVE, memory_needed, safe_size, stack_hazard
 from exitcost.manifests.source import Protection
 from exitcost.model.profile import Profile
 from exitcost.model.software import added_seconds
@@ -88,7 +88,8 @@ def _warnings(footprint: Footprint, settings: Settings, profile: Profile) -> lis
         "On this profile each clock read is an exit, unseen by a trace.": not profile.fast_clock,
         "Exitless is estimated for a machine with cores to spare, unlike this one.": crowded,
     }
-    return [text for text, applies in found.items() if applies]
+    hazard = stack_hazard(footprint, settings.enclave_size)
+    return [text for text, applies in found.items() if applies] + hazard
 
 
 def estimate(

@@ -50,6 +50,27 @@ def memory_needed(footprint: Footprint, most_reserved: int = _MOST_RESERVED) -> 
     return held + min(footprint.set_aside, most_reserved) + own
 
 
+def _size_clear_of_stack(footprint: Footprint) -> int:
+    """The least in which a program with a fixed address is never loaded over its own stack.
+
+    Gramine first puts the stack anywhere above the lowest sixth of the heap, and then maps the
+    program whatever is there.
+    """
+    if not footprint.fixed_end:
+        return 0
+    above_heap = thread_slots(footprint) * SLOT_BYTES + 2 * MIB
+    return power_of_two(6 * (footprint.fixed_end + THREAD_STACK) + above_heap)
+
+
+def stack_hazard(footprint: Footprint, size: int) -> list[str]:
+    """A warning if an enclave of this size starts only by luck."""
+    clear = _size_clear_of_stack(footprint)
+    return [
+        f"Below {format_size(clear)}, Gramine at times puts the stack where this program must be "
+        "loaded, and it crashes as it starts. A program that is linked with -pie has no such risk."
+    ] * (size < clear)
+
+
 def _is_default_heap(footprint: Footprint) -> bool:
     """A JVM's is a quarter of the memory that it sees, so it shrinks with the enclave."""
     return math.isclose(4 * footprint.largest_reserved, memory_bytes(), rel_tol=0.01)
@@ -74,7 +95,7 @@ def safe_size(
     largest = max(footprint.largest, reserved, 2 * ARENA * bool(arenas))
     wasted = largest + min(largest, _BRK_GAP)
     needed = (memory_needed(footprint, most_reserved) - saved) * HEADROOM
-    size = power_of_two(needed + 2 * ARENA * arenas + wasted)
+    size = max(power_of_two(needed + 2 * ARENA * arenas + wasted), _size_clear_of_stack(footprint))
     if most_reserved < footprint.largest_reserved < size and not _is_default_heap(footprint):
         # It would fit in some layouts, so one good run could hide that it fails in others.
         whole = max(footprint.set_aside, footprint.largest_reserved)

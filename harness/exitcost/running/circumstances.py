@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from exitcost.core.failure import TOO_SMALL, Failure, FailureKind
 from exitcost.core.settings import ENV, RPC_THREADS, Settings
-from exitcost.manifests.sizing import safe_size
+from exitcost.manifests.sizing import memory_needed, safe_size, stack_hazard
 from exitcost.support.sizes import format_size
 from exitcost.tracing.footprint import Footprint
 
@@ -24,6 +24,11 @@ def in_enclave(failure: Failure, footprint: Footprint, settings: Settings) -> Fa
     safe = safe_size(footprint, one_arena=not arenas)
     if not footprint.traced or settings.enclave_size >= safe:
         return failure
+    fits = settings.enclave_size >= memory_needed(footprint, most_reserved=0)
+    hazard = stack_hazard(footprint, settings.enclave_size)
+    if fits and hazard and failure.kind in (FailureKind.CRASH, FailureKind.EXINFO):
+        why = f"{TOO_SMALL}. {hazard[0].rstrip('.')}"
+        return replace(failure, kind=FailureKind.MEMORY, cause=why)
     if failure.kind in _VAGUE:
         return replace(failure, kind=FailureKind.MEMORY, cause=f"{TOO_SMALL} ({failure.cause})")
     if failure.kind == FailureKind.TIMEOUT and arenas:

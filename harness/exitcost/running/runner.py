@@ -14,6 +14,7 @@ from exitcost.core.usage import Cpu, Usage
 from exitcost.emulation.counts import counter_warnings, read_counters, summarise_counters
 from exitcost.host.machine import BusyMeter
 from exitcost.manifests.encrypted import EncryptedFiles
+from exitcost.manifests.sizing import stack_hazard
 from exitcost.model.startup import startup_seconds
 from exitcost.results.runs import Outcome
 from exitcost.running.circumstances import in_enclave, outside_enclave, with_exitless
@@ -135,8 +136,12 @@ class Runner:
         counts = gramine_counts(execution) if stats else _counts(raw, execution)
         background = reference.works_in_background
         wall_s = timing.wall_s + execution.outlived_s * background
-        if variant.mode == Mode.SGX and not self.launcher.settings(variant).rpc_threads:
-            self.slowest_s = max(self.slowest_s, wall_s + (execution.startup_s or 0))
+        warnings = counter_warnings(raw) + execution.warnings + [_BACKGROUND] * background
+        if variant.mode == Mode.SGX:
+            settings = self.launcher.settings(variant)
+            warnings += stack_hazard(self.program.footprint, settings.enclave_size)
+            if not settings.rpc_threads:
+                self.slowest_s = max(self.slowest_s, wall_s + (execution.startup_s or 0))
         # hyperfine misses the CPU time of children that are not waited for, as Gramine's are not.
         forks = (
             variant.mode != Mode.NATIVE and not execution.window and self.program.footprint.forks
@@ -150,7 +155,7 @@ class Runner:
             counts_evidence=self.launcher.toolchain.device.evidence if counts else None,
             usage=self._usage(execution, raw),
             metrics=execution.metrics,
-            warnings=counter_warnings(raw) + execution.warnings + [_BACKGROUND] * background,
+            warnings=warnings,
             served=execution.served,
             client_limited=execution.client_limited,
         )

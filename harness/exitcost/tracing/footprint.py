@@ -69,6 +69,8 @@ class Footprint(BaseModel):
     """The largest single mapping that was not only set aside."""
     largest_reserved: int = 0
     """The largest that was, malloc's arenas apart."""
+    fixed_end: int = 0
+    """The highest address of a program that is not position-independent."""
     arenas: int = 0
     """The most that glibc's malloc made for the threads of one process."""
     descriptors: int = 0

@@ -43,15 +43,24 @@ class Segment(NamedTuple):
     stored: int
     length: int
     writable: bool
+    fixed_end: int
+    """Its last address, or 0 if it can be loaded anywhere."""
 
 
 def segments(path: str) -> list[Segment]:
     """None for any file but a program."""
     try:
         with open(path, "rb") as stream:
+            program = ELFFile(stream)
             return [
-                Segment(s["p_offset"], s["p_filesz"], s["p_memsz"], s["p_flags"] & P_FLAGS.PF_W > 0)
-                for s in ELFFile(stream).iter_segments("PT_LOAD")
+                Segment(
+                    s["p_offset"],
+                    s["p_filesz"],
+                    s["p_memsz"],
+                    s["p_flags"] & P_FLAGS.PF_W > 0,
+                    s["p_vaddr"] + s["p_memsz"] if program["e_type"] == "ET_EXEC" else 0,
+                )
+                for s in program.iter_segments("PT_LOAD")
             ]
     except (OSError, ELFError):
         return []

@@ -127,6 +127,7 @@ class Observer:
             for segment in self._segments(image):
                 process.memory.sizes["private" if segment.writable else "file"] += segment.length
                 traffic.map(real(image), segment.offset, segment.stored)
+                self.footprint.fixed_end = max(self.footprint.fixed_end, segment.fixed_end)
         self._count("mapped_bytes", process.memory.sizes.total())
         self._note_peak(process)
 
