@@ -19,7 +19,7 @@ from exitcost.tuning.tuner import Tuner
 from records import runs, summaries
 
 RPC, SIZE, STDIO = "sgx.insecure__rpc_thread_num", "sgx.enclave_size", "stdio_buffer"
-EDMM = "sgx.edmm_enable"
+EDMM, TRIM = "sgx.edmm_enable", "trim_trusted"
 ROWS = {row.mode: row for row in summaries(*(runs(mode, [1.0 + (mode == "sgx")]) for mode in Mode))}
 
 
@@ -64,11 +64,11 @@ class ScriptedBench:
     def measure(self, variants, count, stage, startup, recorded):
         return [self.row(variant, count, stage) for variant in variants]
 
-    def tune(self, start="1G", runs=7, allow_insecure=False):
+    def tune(self, start="1G", runs=7, allow_insecure=False, **subject):
         tuner = Tuner(
             self, Settings({SIZE: start}), runs or Budget(lambda: self.now), allow_insecure
         )
-        return tuner.tune(Subject(Footprint(), 32 << 20, can_preload=True)).record()
+        return tuner.tune(Subject(Footprint(), 32 << 20, can_preload=True, **subject)).record()
 
     def confirmations(self):
         """The number of runs of each SGX configuration, by stage."""
@@ -230,6 +230,19 @@ def test_enclave_that_fails_only_once_is_not_recommended():
             return row
 
     assert Unlucky(lambda s, _: sized(s)).tune().settings[SIZE] == "64M"
+
+
+def test_tuning_that_is_short_of_time_still_keeps_every_plain_gain():
+    class Slow(ScriptedBench):
+        def measure(self, variants, count, stage, startup, recorded):
+            self.now += 25  # as if each manifest were slow to sign
+            return super().measure(variants, count, stage, startup, recorded)
+
+    def seconds(settings, _):
+        return sized(settings) / (3 if STDIO in settings else 1) / (1.3 if TRIM in settings else 1)
+
+    result = Slow(seconds).tune(runs=None, large_folders=("/usr/lib",))
+    assert [set(item.settings) for item in result.recommendations] == [{STDIO}, {TRIM, SIZE}]
 
 
 def scattered(dice):

@@ -45,4 +45,5 @@ def together(moves: Sequence[Move]) -> Move:
         f"proven only together: {joined(move.reason for move in moves)}",
         joined(move.weakens for move in moves) or None,
         joined(move.caveat for move in moves) or None,
+        all(move.at_start for move in moves),
     )

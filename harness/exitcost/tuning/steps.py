@@ -100,9 +100,14 @@ class Step:
         return self.after.ok and (self.gain or 0) > 1 / _PLAIN_GAIN
 
     @property
+    def plain(self) -> bool:
+        """Whether the clock leaves no doubt that it is faster."""
+        return (self.gain or 0) > _PLAIN_GAIN
+
+    @property
     def clear(self) -> bool:
-        """Whether the clock and the counts agree, or the clock leaves no doubt."""
-        return self.looks_faster == self.counts_cheaper or (self.gain or 0) > _PLAIN_GAIN
+        """Whether the clock and the counts agree, or the gain is plain."""
+        return self.looks_faster == self.counts_cheaper or self.plain
 
     @property
     def promising(self) -> bool:

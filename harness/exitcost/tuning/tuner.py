@@ -17,7 +17,7 @@ from exitcost.experiments.bench import NATIVE
 from exitcost.running.launcher import Variant
 from exitcost.tuning.budget import Budget
 from exitcost.tuning.file_moves import trim_moves
-from exitcost.tuning.move import TRIM_GROUP, Move, merged, together
+from exitcost.tuning.move import SIZE_GROUP, TRIM_GROUP, Move, merged, together
 from exitcost.tuning.moves import exitless_move, other_moves, size_moves, with_more_room
 from exitcost.tuning.steps import FEWEST_PROVING, Step
 from exitcost.tuning.subject import Subject
@@ -190,12 +190,23 @@ class Tuner:
     def _affordable(self, found: list[Step], fixed: list[Summary]) -> list[Step]:
         """The largest gains first, as a step that is dropped from the end needs no new rounds.
 
-        What cannot be applied gets only the time that is left over.
+        What cannot be applied gets only the time that is left over. A plain gain gets its rounds
+        in any case, and a size that was tried on a trimmed list is not parted from it.
         """
+
+        def too_many(steps: list[Step]) -> bool:
+            return self._rounds([*fixed, *(s.after for s in steps)], 0.7) < FEWEST_PROVING
+
+        pair = [step for step in found if step.move.group in (TRIM_GROUP, SIZE_GROUP)]
+        if pair[1:] and too_many(found):
+            both = Step(together([step.move for step in pair]), pair[0].before, pair[-1].after)
+            found = [both, *(step for step in found if step not in pair)]
         steps = sorted(
             found, key=lambda s: (not self._permitted(s.move), not _makes_room(s), -(s.gain or 0))
         )
-        while steps[1:] and self._rounds([*fixed, *(s.after for s in steps)], 0.7) < FEWEST_PROVING:
+        while steps[1:] and too_many(steps):
+            if steps[-1].plain and self._permitted(steps[-1].move):
+                break
             self._untried.append(steps.pop().move)
         return steps
 
