@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from exitcost.host import page_visits, speculation
+from exitcost.host import page_visits, speculation, stepping
 from exitcost.host.speculation import store_bypass_disabled, store_bypass_problem
 from exitcost.running.memory_watch import MemoryWatch, small_pages
 from exitcost.support.sizes import MIB
@@ -50,7 +50,13 @@ def test_where_ssbd_is_forced_the_prediction_says_so():
 @pytest.mark.needs("cc")
 @pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="no accessed bits")
 @pytest.mark.parametrize("pattern", ["random", "scan"])
-def test_scattered_accesses_are_told_from_a_scan(pattern):
+def test_scattered_accesses_are_told_from_a_scan(pattern, monkeypatch):
+    def step_while_a_program_ends(process, instructions):
+        """Which marks the C library's pages as used, for all that share them."""
+        subprocess.run(["sort", "/dev/null"], check=True)
+        return stepping.step(process, instructions)
+
+    monkeypatch.setattr(page_visits, "step", step_while_a_program_ends)
     source = ROOT / "tests" / "programs" / "memory.c"
     subprocess.run(["cc", "-O2", "-Wall", "-Wextra", "-Werror", source], check=True)
     watch = MemoryWatch()

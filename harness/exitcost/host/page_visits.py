@@ -21,7 +21,7 @@ from statistics import median
 
 import psutil
 
-from exitcost.core.usage import Visits
+from exitcost.core.usage import CACHED, Visits
 from exitcost.host.speed import probe, probes
 from exitcost.host.stepping import step
 from exitcost.support.sizes import GIB, KIB, PAGE, power_of_two
@@ -110,11 +110,22 @@ def _random_reads_ns(size: int, by_bits: bool) -> float:
     return median(times)
 
 
+def _accessed_data_pages(process: psutil.Process) -> int:
+    """Not code or small read-only files: any program that ends marks those it shared as used."""
+    data = (
+        each.referenced
+        for each in process.memory_maps(grouped=False)
+        if "w" in each.perms or ("x" not in each.perms and each.rss > CACHED)
+    )
+    return sum(data) // PAGE
+
+
 def _scattered(process: psutil.Process) -> bool:
     """A scan stays on a few pages for hundreds of instructions. If in doubt, it is no scan."""
     forget_accesses(process.pid)
     steps = step(process, _STEPS)
-    return steps < _STEPS or accessed_bytes(process.pid) > _PAGES_OF_A_SCAN * PAGE
+    pages = len({address // PAGE for address in steps}) + _accessed_data_pages(process)
+    return len(steps) < _STEPS or pages > _PAGES_OF_A_SCAN
 
 
 def visits(process: psutil.Process, working_set: int) -> Visits | None:

@@ -20,14 +20,15 @@ def _computing_thread(process: psutil.Process) -> int | None:
     return None
 
 
-def step(process: psutil.Process, instructions: int) -> int:
-    """Returns how many ran. It ends early at a system call, which might block, or at a signal."""
+def step(process: psutil.Process, instructions: int) -> list[int]:
+    """The address of each. It ends early at a system call, which might block, or at a signal."""
     thread = _computing_thread(process) if os.uname().machine == "x86_64" else None
     if not thread or _libc.ptrace(_SEIZE, thread, 0, 0):
-        return 0
+        return []
     os.waitpid(thread, _ALL_THREADS)
-    done = pending = 0
-    while done < instructions and not pending:
+    done: list[int] = []
+    pending = 0
+    while len(done) < instructions and not pending:
         address = _libc.ptrace(_PEEK_USER, thread, _RIP, 0)
         if _libc.ptrace(_PEEK_TEXT, thread, address, 0) & 0xFFFF == _SYSCALL:
             break
@@ -37,6 +38,6 @@ def step(process: psutil.Process, instructions: int) -> int:
             break
         if os.WSTOPSIG(status) != signal.SIGTRAP and not status >> 16:
             pending = os.WSTOPSIG(status)
-        done += 1
+        done.append(address)
     _libc.ptrace(_DETACH, thread, 0, pending)
     return done
