@@ -94,6 +94,14 @@ def test_size_that_starts_only_by_luck_is_named_whether_it_fails_or_not():
     assert in_enclave(fault, footprint, Settings({ENCLAVE_SIZE: "256M"})) == fault
 
 
+@pytest.mark.parametrize("kind", [(), ("--production",)], ids=["template", "production"])
+@pytest.mark.parametrize(("size", "warnings"), [("64M", 1), ("256M", 0)])
+def test_manifest_whose_size_starts_only_by_luck_says_so(kind, size, warnings):
+    options = ("--sgx", "estimate", "--enclave-size", size, "-o", "made", *kind)
+    done = exitcost("manifest", *options, "--", program_with_table("-no-pie"))
+    assert done.stderr.count("Below 256M, Gramine at times puts the stack") == warnings
+
+
 @pytest.mark.parametrize(("files", "limit"), [(100, None), (950, 2048)])
 def test_file_limit_follows_the_files_that_are_open_at_once(files, limit):
     script = f"for _ in range(3): len([open('/dev/null') for _ in range({files})])"

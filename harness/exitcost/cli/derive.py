@@ -50,8 +50,9 @@ def _template(arguments: Arguments, request: "Request", terminal: "Terminal") ->
         trials = confirm(bench, settings, options)
         in_force = bench.launcher.settings(Variant(Mode.SGX, settings))
         text = exporter(bench, path.parent, stem).text(in_force)
+        said = verdicts(bench, settings, trials)
     _write(path, text)
-    terminal.note("\n".join(verdicts(trials)))
+    terminal.note("\n".join(said))
     if in_force.encrypts:
         terminal.note("It has no input until you encrypt one, by the steps at its end.")
     terminal.note("\n  - ".join(["Unsafe for production:", *listed_warnings(text)]))
@@ -71,7 +72,8 @@ def _production(arguments: Arguments, request: "Request", terminal: "Terminal") 
     with terminal, open_bench(workload, options, production=True, for_real=real) as bench:
         trials = confirm(bench, settings, options)
         shipment = ship(bench, settings, folder, trials)
-    terminal.note("\n".join(verdicts(trials)))
+        said = verdicts(bench, settings, trials)
+    terminal.note("\n".join(said))
     show_shipment(terminal, shipment)
     return int(any(trial.failure for trial in trials))
 

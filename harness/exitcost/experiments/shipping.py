@@ -10,6 +10,7 @@ from exitcost.experiments.options import Options
 from exitcost.manifests.production.folder import Shipment, write_folder
 from exitcost.manifests.production.source import ProductionManifest
 from exitcost.manifests.risks import FLOCK
+from exitcost.manifests.sizing import stack_hazard
 from exitcost.manifests.standalone import Exporter
 from exitcost.running.launcher import Variant
 
@@ -31,9 +32,12 @@ class Trial:
         )
 
 
-def verdicts(trials: list[Trial]) -> list[str]:
-    """A sentence for each."""
-    return list(map(str, trials)) or ["It is not confirmed, as it has not run under Gramine."]
+def verdicts(bench: Bench, settings: Settings, trials: list[Trial]) -> list[str]:
+    """A sentence for each, and a warning if they may have passed by luck."""
+    size = bench.launcher.settings(Variant(Mode.SGX, settings)).enclave_size
+    said = list(map(str, trials)) or ["It is not confirmed, as it has not run under Gramine."]
+    failed = any(trial.failure for trial in trials)
+    return said if failed else said + stack_hazard(bench.program.footprint, size)
 
 
 def confirm(bench: Bench, settings: Settings, options: Options) -> list[Trial]:
@@ -77,5 +81,5 @@ def ship(bench: Bench, settings: Settings, folder: Path, trials: list[Trial]) ->
         bench.launcher.settings(Variant(Mode.SGX, settings)),
         folder,
         prints=any(stream.stat().st_size for stream in streams),
-        tried=" ".join(verdicts(trials)),
+        tried=" ".join(verdicts(bench, settings, trials)),
     )

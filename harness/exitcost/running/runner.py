@@ -120,7 +120,7 @@ class Runner:
                 served=run.execution.served,
             )
         else:
-            outcome = self._figures(variant, run.execution, raw, gramine_stats)
+            outcome = self._figures(variant.mode, settings, run.execution, raw, gramine_stats)
             if recorded:
                 found = recorded.attribution(run, outcome)
                 outcome = outcome.model_copy(update={"attribution": found})
@@ -129,7 +129,7 @@ class Runner:
         return outcome.model_copy(update={"output_matches": judgement.matches, "busy": busy})
 
     def _figures(
-        self, variant: Variant, execution: Execution, raw: Counter[str], stats: bool
+        self, mode: Mode, settings: Settings, execution: Execution, raw: Counter[str], stats: bool
     ) -> Outcome:
         timing, reference = execution.timing, self.program.reference
         assert timing
@@ -137,15 +137,12 @@ class Runner:
         background = reference.works_in_background
         wall_s = timing.wall_s + execution.outlived_s * background
         warnings = counter_warnings(raw) + execution.warnings + [_BACKGROUND] * background
-        if variant.mode == Mode.SGX:
-            settings = self.launcher.settings(variant)
+        if mode == Mode.SGX:
             warnings += stack_hazard(self.program.footprint, settings.enclave_size)
             if not settings.rpc_threads:
                 self.slowest_s = max(self.slowest_s, wall_s + (execution.startup_s or 0))
         # hyperfine misses the CPU time of children that are not waited for, as Gramine's are not.
-        forks = (
-            variant.mode != Mode.NATIVE and not execution.window and self.program.footprint.forks
-        )
+        forks = mode != Mode.NATIVE and not execution.window and self.program.footprint.forks
         return Outcome(
             output_varies=reference.expectation.varying,
             wall_s=wall_s,
