@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from helpers import ROOT
 from records import TARGET, extra_runs, runs, save, usage
 
@@ -20,13 +22,14 @@ def test_every_row_names_a_machine_and_a_workload_with_its_knobs():
             assert case.workload().with_knobs(case.knobs | (case.less or {}))
 
 
-def test_stored_runs_are_scored_with_todays_prices_and_less_their_start(tmp_path):
+@pytest.mark.parametrize("order", [1, -1], ids=["native first", "native last"])
+def test_stored_runs_are_scored_with_todays_prices_and_less_their_start(tmp_path, order):
     case = CASES["allowed-call"]
     for folder, exits in zip(folders(case, tmp_path), (case.knobs["n"] + 900, 900), strict=True):
         counts = {"eenter": exits, "aex_by_cause": {"timer": 0}}
         native = runs("native", [1] * 5, usage=usage(1, 1))
         sgx = runs("sgx", [9] * 5, usage=usage(9, 1), counts=counts)
-        save(folder, native, sgx, extra_runs(native_ns=TARGET))
+        save(folder, *(native, sgx)[::order], extra_runs(native_ns=TARGET))
         (folder / FINISHED).touch()
     command = [sys.executable, "-m", "benchmarks.hardware", "--out", tmp_path, case.name, "llama"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout

@@ -37,6 +37,8 @@ def prediction(case: Case, folder: Path) -> Prediction:
 
     def repriced(run: RunRecord) -> RunRecord:
         known = run.configuration
+        if not known.profile:  # a native run, which would get a prediction too
+            return run
         return replace(run, configuration=known.model_copy(update={"profile": profile}))
 
     rows = summarise(map(repriced, stored_records(folder)))
