@@ -277,6 +277,14 @@ def test_a_profile_borrows_from_another_and_says_so():
         load_profile(write("bad.toml", 'like = "bad.toml"\n[cost_us]'))
 
 
+@pytest.mark.parametrize("name", ["skylake", "Skylake", " SKYLAKE "])
+def test_a_profile_may_borrow_every_price(name):
+    mine = load_profile(write("mine.toml", f'like = "{name}"\nepc_size = "128M"'))
+    assert (mine.cost_us, mine.epc_size) == (load_profile("skylake").cost_us, 128 * MIB)
+    with pytest.raises(ExitcostError, match="'cost_us' is missing"):
+        load_profile(write("bare.toml", 'epc_size = "128M"'))
+
+
 def test_lists_of_profiles():
     assert [p.name for p in load_profiles("Skylake, icelake,skylake,")] == ["skylake", "icelake"]
     assert [p.name for p in load_profiles(write("a,b.toml", "[cost_us]"))] == ["a,b"]

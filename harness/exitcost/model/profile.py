@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from exitcost.core.record import Json, Record
 from exitcost.core.usage import Speeds
@@ -70,12 +70,17 @@ class _ProfileFile(Profile):
 
     like: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _may_borrow_all_prices(cls, values: Json) -> Json:
+        return {"cost_us": {}} | values if "like" in values else values
+
     @field_validator("like")
     @classmethod
     def _is_built_in(cls, name: str) -> str:
-        if name not in profile_names():
+        if (key := name.strip().lower()) not in profile_names():
             raise ValueError(f"choose from {', '.join(profile_names())}")
-        return name
+        return key
 
 
 def _over(name: str, own: _ProfileFile) -> dict[str, object]:
