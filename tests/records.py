@@ -14,8 +14,8 @@ SAMPLE = ROOT / "analysis" / "sample"
 
 def template(mode):
     """A real stored run to vary."""
-    lines = (SAMPLE / "programs" / "runs.jsonl").read_text().splitlines()
-    return next(r for r in map(json.loads, lines) if r["mode"] == mode and r["kind"] == "run")
+    lines = (ROOT / "tests" / "templates.jsonl").read_text().splitlines()
+    return next(r for r in map(json.loads, lines) if r["mode"] == mode)
 
 
 def runs(mode, times, *, eexit=None, config=None, **fields):
