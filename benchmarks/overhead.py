@@ -1,13 +1,15 @@
 """What the emulator and the harness add of their own, and the calibration round trip."""
 
 import json
+import math
 import shlex
 import sys
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import exitcost
 from benchmarks.common import scratch, show
+from exitcost.analysis.statistics import median_interval
 from exitcost.experiments.options import Options
 from exitcost.model.costs import Prices
 from exitcost.model.profile import Profile, load_profile
@@ -63,8 +65,18 @@ def _bare(argv: list[str], runs: int, export: Path) -> list[float]:
     ]
 
 
+def _shift(ours: list[float], bare: list[float]) -> str:
+    shifts = [one / other - 1 for one, other in zip(ours, bare, strict=True)]
+    low, high = median_interval(shifts) or (math.nan, math.nan)
+    return f"{median(shifts):+.1%} [{low:+.1%}, {high:+.1%}]"
+
+
 def harness() -> None:
-    """Alternating blocks of runs: through exitcost, in one hyperfine, and in a hyperfine each."""
+    """Alternating blocks of runs: through exitcost, in one hyperfine, and in a hyperfine each.
+
+    Neighbouring blocks are compared by their means. A shared core runs at two speeds, and the
+    median of all runs would jump between them.
+    """
     cells = []
     for argv in (["sleep", "0.05"], ["awk", "BEGIN { for (i = 0; i < 1000000; i++) s += i }"]):
         ours: list[float] = []
@@ -72,14 +84,13 @@ def harness() -> None:
         apart: list[float] = []
         for _ in range(40):
             with scratch() as out:
-                ours += exitcost.run(argv, modes=["native"], runs=8, out=out)[0].times_s
-                together += _bare(argv, 10, out / "h")[2:]
-                apart += [_bare(argv, 1, out / "h")[0] for _ in range(8)]
-        shifts = (f"{median(ours) / median(bare) - 1:+.1%}" for bare in (together, apart))
+                ours.append(mean(exitcost.run(argv, modes=["native"], runs=8, out=out)[0].times_s))
+                together.append(mean(_bare(argv, 10, out / "h")[2:]))
+                apart.append(mean(_bare(argv, 1, out / "h")[0] for _ in range(8)))
+        shifts = (_shift(ours, bare) for bare in (together, apart))
         cells.append([argv[0], f"{median(ours) * 1e3:.2f}", *shifts])
-    show(
-        ["Command", "exitcost (ms)>", "against one hyperfine>", "against one for each run>"], cells
-    )
+    against = ["against one hyperfine [95%]>", "against one for each run [95%]>"]
+    show(["Command", "exitcost (ms)>", *against], cells)
 
 
 def calibration() -> None:
