@@ -162,7 +162,8 @@ def breakdown(apps: Sequence[str]) -> None:
 def _without(part: Part, row: Summary) -> Variant | None:
     """Data that is not protected, or a machine on which the part is free."""
     if part == Part.FILES:
-        return replace(SGX, settings=Settings({STORAGE: "allowed"}))
+        protected = row.facts.hashed_data_bytes or row.facts.encrypted_bytes
+        return replace(SGX, settings=Settings({STORAGE: "allowed"})) if protected else None
     free = {n: 0 for n, field in Prices.model_fields.items() if field.metadata[-1].part == part}
     if not (free and row.profile):
         return None
