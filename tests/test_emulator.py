@@ -1,7 +1,9 @@
 """The emulator on an enclave of our own, so that it is covered where Gramine is absent."""
 
+import graphlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -76,6 +78,27 @@ def test_libraries_build_without_warnings(sources):
     options = ["-O2", "-std=gnu11", "-D_GNU_SOURCE", "-shared", "-fPIC", *FLAGS, *enclave.WARNINGS]
     done = subprocess.run(["cc", *options, *units, "-o", "out.so"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_parts_depend_on_each_other_one_way():
+    """A part is a source file and its header. Both its includes and its symbols count."""
+    folder = ROOT / "harness" / "emulator"
+    units = [*folder.glob("*.[cS]"), *(folder.parent / "stacks").glob("*.c")]
+    subprocess.run(["cc", "-D_GNU_SOURCE", *FLAGS, "-c", *units], check=True)
+
+    def symbols(unit, which):
+        listing = subprocess.check_output(["nm", "-gP", which, f"{unit.stem}.o"], text=True)
+        return [line.split()[0] for line in listing.splitlines()]
+
+    home = {name: unit.stem for unit in units for name in symbols(unit, "--defined-only")}
+    uses = {}
+    for unit in units:
+        uses[unit.stem] = {home[name] for name in symbols(unit, "-u") if name in home}
+    for path in folder.glob("*.[chS]"):
+        included = set(re.findall(r'#include "(\w+)\.h"', path.read_text()))
+        uses.setdefault(path.stem, set()).update(included - {path.stem})
+    assert "record" in uses["stubs"]  # Only its symbols show this.
+    graphlib.TopologicalSorter(uses).prepare()  # Its error names the parts of a cycle.
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
-/*
- * Counts live in a shared file mapping, so they can be read while a server runs and they survive
- * SIGKILL. The first page names the fields; the second holds OCALL_KINDS counts and then those.
- */
+#include "counters.h"
+
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -10,7 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "emulator.h"
+#include "host.h"
+#include "sgx.h"
 
 static struct counters unreported;
 struct counters* counters = &unreported;
@@ -22,7 +21,7 @@ void counters_open(const char* directory) {
     snprintf(path, sizeof(path), "%s/counts-%d-XXXXXX", directory, getpid());
     int fd = mkostemp(path, O_CLOEXEC);
     if (fd < 0 && errno == ENOENT)
-        return; /* a daemon that outlived `exitcost emulate` still has to be able to fork */
+        return; /* A daemon that outlived `exitcost emulate` still has to be able to fork. */
     char* file = MAP_FAILED;
     if (fd >= 0 && posix_fallocate(fd, 0, 2 * PAGE) == 0)
         file = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

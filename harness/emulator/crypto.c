@@ -1,10 +1,8 @@
-/*
- * SHA-256 (FIPS 180-4) and AES-CMAC (RFC 4493). No library is used because these run in signal
- * handlers, and so that building the emulator takes nothing but a C compiler.
- */
+#include "crypto.h"
+
 #include <wmmintrin.h>
 
-#include "emulator.h"
+#include "host.h"
 
 static const uint32_t INITIAL[8] = {
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
@@ -84,7 +82,7 @@ static __m128i aes_encrypt(__m128i key, __m128i block) {
     return block;
 }
 
-/* Whole blocks only, which is all that a REPORT needs. */
+/* This takes only whole blocks, which is all that a REPORT needs. */
 void aes_cmac(const uint8_t key[16], const void* data, size_t blocks, uint8_t mac[16]) {
     __m128i k = _mm_loadu_si128((const __m128i*)key), sum = _mm_setzero_si128();
     uint8_t zero[16], subkey[16];

@@ -1,9 +1,12 @@
-/* Which file or socket an OCALL is about. Its arguments lie in the open, path or fd first. */
+#include "descriptors.h"
+
 #include <limits.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "record.h"
+#include "../stacks/stacks.h"
+#include "host.h"
+#include "layout.h"
 
 #define BIT(ocall) (1UL << (ocall))
 #define OCALL_CLOSE 5

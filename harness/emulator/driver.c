@@ -1,17 +1,30 @@
-/* /dev/sgx_enclave: building, measuring and starting the one enclave of this process. */
+#include "driver.h"
+
 #include <fcntl.h>
 
-#include "emulator.h"
+#include "counters.h"
+#include "crypto.h"
+#include "edmm.h"
+#include "epc.h"
+#include "fastpath.h"
+#include "gramine.h"
+#include "host.h"
+#include "owners.h"
+#include "pages.h"
+#include "profile.h"
+#include "record.h"
+#include "sgx.h"
+#include "sigstruct.h"
 
 #define XFRM_KNOWN 0x602ffUL    /* x87, SSE, AVX, MPX, AVX-512, PKRU, AMX */
 #define XFRM_VECTORS 0x600e4UL  /* AVX, AVX-512, AMX */
-#define ADD_BATCH (4096 * PAGE) /* signals wait during an ioctl, so long ones return early */
-#define RECORDED_BATCH 256      /* pages; other processes must hear often of our work */
+#define ADD_BATCH (4096 * PAGE) /* Signals wait during an ioctl, so long ones return early. */
+#define RECORDED_BATCH 256      /* Other processes must hear often of the pages we add. */
 
 static long device = -1;
 static struct sha256 measurement;
 static uint64_t overpaid, created_at_ns;
-static uint64_t heap_start, heap_end; /* the last run of pages that were added unmeasured */
+static uint64_t heap_start, heap_end; /* This is the last run of pages added unmeasured. */
 
 long driver_open(void) {
     return device = host_call(SYS_open, (long)"/dev/null", O_RDWR | O_CLOEXEC, 0, 0, 0);
@@ -55,7 +68,7 @@ static long ecreate(const struct sgx_enclave_create* request) {
     profile_start_clock();
     record_loader(CHARGE_MANIFEST);
     sha256_start(&measurement);
-    /* A 32-bit frame size, then the 64-bit size without padding. */
+    /* The record has a 32-bit frame size, and then the 64-bit size without padding. */
     measure_record("ECREATE", secs->ssaframesize | secs->size << 32, secs->size >> 32);
     return 0;
 }

@@ -1,9 +1,17 @@
-/* SGX2: adding, changing and removing pages of a running enclave. */
-#include "emulator.h"
+#include "edmm.h"
+
+#include "counters.h"
+#include "host.h"
+#include "owners.h"
+#include "pages.h"
+#include "profile.h"
+#include "record.h"
+#include "sgx.h"
+#include "transitions.h"
 
 static uint64_t pages_held;
 
-/* 0 if the driver would act on this range: all its pages exist and have the flags `needed`. */
+/* Returns 0 if all pages of the range exist and have the flags `needed`, or else an error. */
 static long check_range(uint64_t offset, uint64_t length, uint8_t needed) {
     uint64_t start = enclave.baseaddr + offset;
     if (!profile.edmm)
@@ -59,7 +67,7 @@ long edmm_remove_pages(struct sgx_enclave_remove_pages* request) {
 static void eaug(uint64_t address) {
     *page_entry(address) = PAGE_VALID | PROT_READ | PROT_WRITE;
     pages_protect(address, PAGE);
-    if (profile.edmm_add) /* take the host's page fault now, inside the price */
+    if (profile.edmm_add) /* Take the host's page fault now, inside the price. */
         host_call(SYS_madvise, address, PAGE, MADVISE_POPULATE_WRITE, 0, 0);
     aex_modelled(&counters->aex_edmm, 1);
     count(&counters->edmm_added, 1);

@@ -1,11 +1,10 @@
-/*
- * First touch and EPC paging of the heap. Pages outside the EPC are made inaccessible, and each
- * fault pays the profile's price. The oldest resident pages leave first.
- *
- * Every resident granule can be a mapping of its own, and Linux allows 65,530 mappings. So the
- * granule grows with the EPC, which bounds the mappings whatever the working set.
- */
-#include "emulator.h"
+#include "epc.h"
+
+#include "counters.h"
+#include "host.h"
+#include "pages.h"
+#include "profile.h"
+#include "sgx.h"
 
 #define MAX_RESIDENT 24576
 #define TOUCH_GRANULE (16 * PAGE) /* Gramine zeroes what it allocates, so first touch is dense */
@@ -13,7 +12,7 @@
 static uint64_t start, end, granule;
 static uint8_t* states;
 static uint32_t queue[MAX_RESIDENT];
-static uint64_t capacity; /* in granules; 0 when the whole enclave fits */
+static uint64_t capacity; /* It counts granules, and is 0 when the whole enclave fits. */
 static uint64_t arrivals, last_arrival;
 static int busy;
 
@@ -66,16 +65,12 @@ static void admit(uint64_t index) {
         stop_modelling();
 }
 
-static bool access_allowed(uint64_t address, const ucontext_t* context) {
-    uint64_t error = REG(context, ERR);
-    return *page_entry(address) & (error & 16 ? PROT_EXEC : error & 2 ? PROT_WRITE : PROT_READ);
+bool epc_covers(uint64_t address) {
+    return address >= start && address < end;
 }
 
-/* True if the fault was ours, in which case the instruction can be tried again. */
-bool epc_fault(uint64_t address, const ucontext_t* context) {
-    if (address < start || address >= end || !access_allowed(address, context))
-        return false;
-    uint64_t began = trap_began(), index = (address - start) / granule;
+struct epc_arrival epc_bring_in(uint64_t address) {
+    uint64_t index = (address - start) / granule;
     lock(&busy);
     enum page_state was = states[index];
     /* A scan goes on to every page of the granule; a random access needs only the one. */
@@ -85,16 +80,10 @@ bool epc_fault(uint64_t address, const ucontext_t* context) {
         admit(index);
     }
     unlock(&busy);
-    if (was == RESIDENT) /* another thread was faster */
-        return true;
 
     uint64_t pages = whole ? granule_size(index) / PAGE : 1;
-    if (was == UNTOUCHED) /* take the host's page faults now, inside the price */
+    if (was == UNTOUCHED) /* Take the host's page faults now, inside the price. */
         host_call(SYS_madvise, start + index * granule, pages * PAGE, MADVISE_POPULATE_WRITE, 0, 0);
-    aex_modelled(was == UNTOUCHED ? &counters->aex_first_touch : &counters->aex_paging, pages);
     /* An enclave larger than the EPC was swapped out while it was built, so even then it pages. */
-    count(&counters->pages_swapped, capacity ? pages : 0);
-    record_interrupt(context);
-    pay(CHARGE_PAGING, began, pages * (profile.first_touch + (capacity ? profile.page_swap : 0)));
-    return true;
+    return (struct epc_arrival){.was = was, .pages = pages, .swapped = capacity != 0};
 }

@@ -1,5 +1,14 @@
-/* Turns the EENTER and EEXIT sites that we recognise into jumps to fastpath.S. */
-#include "emulator.h"
+#include "fastpath.h"
+
+#include "counters.h"
+#include "host.h"
+#include "layout.h"
+#include "pages.h"
+#include "profile.h"
+#include "sgx.h"
+#include "stubs.h"
+#include "threads.h"
+#include "transitions.h"
 
 #define SHARED(type, field, offset) _Static_assert(offsetof(struct type, field) == (offset), #field)
 SHARED(thread, gs, THREAD_GS);
@@ -21,22 +30,11 @@ SHARED(counters, eenter, COUNTER_EENTER);
 SHARED(counters, own_ticks, COUNTER_OWN_TICKS);
 SHARED(profile, transition, 0);
 
-extern const char fast_eenter[], fast_eenter_counted[], fast_eexit[], fast_eexit_counted[],
-    fast_end[];
-
 /* mov $leaf, %rax; enclu */
 #define SITE_SIZE 10
 #define SITE(leaf) {0x48, 0xc7, 0xc0, leaf, 0, 0, 0, 0x0f, 0x01, 0xd7}
 
 static uint64_t eenter_return;
-
-void patch_code(uint8_t* site, const void* bytes, size_t size) {
-    uint64_t first = (uint64_t)site & -PAGE, length = (uint64_t)site + size - first;
-    if (host_call(SYS_mprotect, first, length, PROT_READ | PROT_WRITE | PROT_EXEC, 0, 0) < 0)
-        die("this host forbids changing the loader's code (SELinux, or MemoryDenyWriteExecute)");
-    memcpy(site, bytes, size);
-    host_call(SYS_mprotect, first, length, PROT_READ | PROT_EXEC, 0, 0);
-}
 
 /* Ten bytes hold no 64-bit jump, so jump through a pointer kept within 2 GB of the site. */
 static bool redirect(uint8_t* site, const void* stub) {

@@ -1,14 +1,15 @@
-/*
- * The loader makes raw system calls, so a seccomp filter picks out the ones that we must see.
- * A child loader inherits the filter before it has our handler; the dynamic linker therefore must
- * match none of the rules, and no rule may depend on where the loader is mapped.
- */
+#include "filter.h"
+
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 
-#include "emulator.h"
+#include "counters.h"
+#include "driver.h"
+#include "host.h"
+#include "sgx.h"
+#include "signals.h"
 
 #define LOAD(field, half) \
     BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field) + 4 * (half))

@@ -1,8 +1,14 @@
-/* What the emulator knows about Gramine's SGX loader, as opposed to SGX itself. */
+#include "gramine.h"
+
 #include <cpuid.h>
 #include <link.h>
 
-#include "emulator.h"
+#include "counters.h"
+#include "host.h"
+#include "pages.h"
+#include "profile.h"
+#include "sgx.h"
+#include "threads.h"
 
 #define LEAF_SGX 0x12
 #define LEAF_TSC_RATE 0x15
@@ -34,11 +40,16 @@ bool gramine_is_loader(int argc, char** argv) {
     return code && memmem(code, code_size, "\x0f\x01\xd7", 3);
 }
 
+uint8_t* gramine_code(size_t* size) {
+    *size = code_size;
+    return code;
+}
+
 /*
  * Before using EDMM the loader asks CPUID for leaf 0x12. Two bytes alone could be part of any
  * instruction, so we take only a CPUID that closely follows "mov $0x12, %eax", and make it trap.
  */
-void gramine_patch_loader(void) {
+void gramine_trap_cpuid(void) {
     static const uint8_t load_leaf[] = {0xb8, LEAF_SGX, 0, 0, 0};
     const size_t reach = 24;
     uint8_t *site = code, *end = code + code_size - reach;
@@ -46,7 +57,6 @@ void gramine_patch_loader(void) {
         sgx_cpuid_site = memmem(site, reach, "\x0f\xa2", 2);
     if (sgx_cpuid_site)
         patch_code(sgx_cpuid_site, "\x0f\x0b", 2);
-    fastpath_patch_loader(code, code_size);
 }
 
 /* `request` is the argument of OCALL_CPUID: leaf and subleaf, then the host's EAX to EDX. */

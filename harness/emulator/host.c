@@ -1,7 +1,8 @@
-/* System calls, messages and locks that are safe without thread-local storage. */
+#include "host.h"
+
 #include <time.h>
 
-#include "emulator.h"
+#include "sgx.h"
 
 static long syscall6(long number, long a, long b, long c, long d, long e, long f) {
     register long r10 __asm__("r10") = d;
@@ -53,4 +54,12 @@ void lock(int* flag) {
 
 void unlock(int* flag) {
     __atomic_store_n(flag, 0, __ATOMIC_RELEASE);
+}
+
+void patch_code(uint8_t* site, const void* bytes, size_t size) {
+    uint64_t first = (uint64_t)site & -PAGE, length = (uint64_t)site + size - first;
+    if (host_call(SYS_mprotect, first, length, PROT_READ | PROT_WRITE | PROT_EXEC, 0, 0) < 0)
+        die("this host forbids changing the loader's code (SELinux, or MemoryDenyWriteExecute)");
+    memcpy(site, bytes, size);
+    host_call(SYS_mprotect, first, length, PROT_READ | PROT_EXEC, 0, 0);
 }

@@ -1,5 +1,9 @@
-/* EREPORT and EGETKEY. Keys depend on what hardware keys depend on, less any secret. */
-#include "emulator.h"
+#include "keys.h"
+
+#include "crypto.h"
+#include "host.h"
+#include "pages.h"
+#include "sgx.h"
 
 struct key_dependencies {
     uint16_t keyname, keypolicy, isvprodid, isvsvn;

@@ -1,4 +1,4 @@
-/* Offsets that fastpath.S shares with the C code, which checks them in fastpath.c. */
+/* stubs.S shares these offsets with the C code, which checks them in fastpath.c. */
 #pragma once
 
 #define THREAD_GS 0
@@ -26,7 +26,7 @@
 #define TCS_THREAD 4088
 #define THREAD_SLOTS 8192
 
-/* The same in every Gramine from 1.4 to 1.9. */
+/* These numbers are the same in every Gramine from 1.4 to 1.9. */
 #define OCALL_CPUID 3
 #define OCALL_RECV 31
 #define OCALL_SEND 32

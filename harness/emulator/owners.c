@@ -1,25 +1,28 @@
-/*
- * The owner of an exit or a sample: process, system call, the program's stack, Gramine's stack and
- * file. All of it is read from Gramine's per-thread state, which a release build has too.
- */
-#include "record.h"
+#include "owners.h"
 
-/* From the GS base, and the same in Gramine 1.4 to 1.9. */
+#include "../stacks/stacks.h"
+#include "descriptors.h"
+#include "host.h"
+#include "record_file.h"
+#include "threads.h"
+
+/* These offsets from the GS base are the same in Gramine 1.4 to 1.9. */
 #define LIBOS_ENTRY 24
 #define LIBOS_CALL_CONTEXT 48
 #define LIBOS_CALL_NUMBER 56
-/* The program's registers during a system call. */
+/* Gramine keeps the program's registers here during a system call. */
 struct call_context {
     uint64_t r8_to_r15[8], rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp, rip, flags, segments;
     uint64_t error, trap, mark; /* zeroed by each call and never read, so `mark` is ours to use */
 };
-/* Gramine's own during an OCALL, in the order of GPRSGX. */
+/* During an OCALL it saves its own registers, in the order of GPRSGX. */
 enum { SAVED_RSP = 4, SAVED_RBP = 5, SAVED_RIP = 17 };
 #define NO_SYSCALL UINT32_MAX
 
-static uint32_t saved_offset; /* of the pointer to those, from the GS base; FS is saved before it */
+/* The pointer to those registers is this far from the GS base, and FS is saved just before it. */
+static uint32_t saved_offset;
 static entry_id process;
-static entry_id program_files[1024]; /* by the program's own descriptors */
+static entry_id program_files[1024]; /* The index is the program's own descriptor. */
 static uint64_t marks;
 
 /* Gramine saves its context with "mov %rsp, %gs:offset", and at once loads RSP from GS again. */
@@ -113,7 +116,7 @@ static bool is_gramine(const struct thread* thread, uint64_t address) {
            holds(&libos, libos.end ? 0 : peek_word(thread->gs + LIBOS_ENTRY), address);
 }
 
-/* The stack of a thread that is in Gramine, on top of the program's if the program called. */
+/* Returns the stack of a thread in Gramine, on top of the program's if the program called. */
 static entry_id gramine_stack(struct thread* thread, struct registers registers, bool interrupted) {
     struct owner* owner = &thread->owner;
     struct call_context call;
@@ -187,7 +190,6 @@ entry_id owner_of_interrupt(struct thread* thread, const ucontext_t* context) {
     return thread->owner.stack;
 }
 
-/* To the stack that was found last. */
 void owner_book(struct thread* thread, enum charge charge, uint64_t exits, uint64_t time) {
     struct owner* owner = &thread->owner;
     entry_id current = owner_process();

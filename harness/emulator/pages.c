@@ -1,5 +1,7 @@
-/* The page map, and the host protections that enforce it. */
-#include "emulator.h"
+#include "pages.h"
+
+#include "host.h"
+#include "sgx.h"
 
 struct secs enclave;
 static uint8_t* epcm;

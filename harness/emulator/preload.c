@@ -1,10 +1,39 @@
-/* The way in: wraps main() of Gramine's SGX loader, and leaves every other program alone. */
+/*
+ * The emulator stands in for SGX and its Linux driver, in user space. It gives no security: enclave
+ * memory is ordinary memory, and every key is public.
+ *
+ * It starts here, by wrapping main() of Gramine's SGX loader. It leaves other programs alone.
+ * Each part has a header that says what it does, and uses only parts on the lines below its own:
+ *
+ *   preload
+ *   traps
+ *   filter
+ *   driver, enclu, signals
+ *   edmm, fastpath, paging
+ *   transitions
+ *   stubs, timer
+ *   record
+ *   owners
+ *   descriptors, sharing
+ *   gramine, peek, record_file
+ *   epc, keys, threads
+ *   pages, profile, sigstruct
+ *   counters, crypto
+ *   host
+ */
 #include <dlfcn.h>
 #include <elf.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
 
-#include "emulator.h"
+#include "counters.h"
+#include "fastpath.h"
+#include "filter.h"
+#include "gramine.h"
+#include "host.h"
+#include "profile.h"
+#include "record.h"
+#include "traps.h"
 
 #define PREFIX "EXITCOST_EMULATOR_"
 #define PRELOAD "LD_PRELOAD="
@@ -13,7 +42,7 @@
 typedef int main_function(int, char**, char**);
 static main_function* loader_main;
 
-/* The variable as it was before we were added, or NULL. `exitcost` puts us first in LD_PRELOAD. */
+/* Returns the variable as it was without us, or NULL. `exitcost` puts us first in LD_PRELOAD. */
 static const char* original(char* variable) {
     if (!strncmp(variable, PREFIX, strlen(PREFIX)))
         return NULL;
@@ -61,12 +90,16 @@ static int emulated_main(int argc, char** argv, char** envp) {
     if ((uint64_t)loader_main < ENCLAVE_LIMIT)
         die("this loader is not position-independent, so it is not one that the emulator knows");
     profile_load(getenv(PREFIX "PROFILE") ?: "");
-    signals_start(); /* a child has the filter already, and glibc 2.41's mkostemp blocks signals */
+    /* This comes first: a child has the filter already, and glibc's mkostemp can block signals. */
+    traps_start();
     if (getenv(PREFIX "COUNTS")) {
         counters_open(getenv(PREFIX "COUNTS"));
         record_open(getenv(PREFIX "COUNTS"), !strcmp(argv[2], "child"));
     }
-    gramine_patch_loader();
+    gramine_trap_cpuid();
+    size_t code_size;
+    uint8_t* code = gramine_code(&code_size);
+    fastpath_patch_loader(code, code_size);
     filter_install();
     return loader_main(argc, argv, without_us(envp));
 }

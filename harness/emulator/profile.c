@@ -1,8 +1,11 @@
-/* The hardware profile, and the clock that its costs are paid on. */
+#include "profile.h"
+
 #include <stdlib.h>
 #include <time.h>
 
-#include "emulator.h"
+#include "counters.h"
+#include "host.h"
+#include "layout.h"
 
 struct profile profile;
 uint64_t tsc_khz, trap_ticks, ocall_surcharges[OCALL_KINDS];
@@ -27,7 +30,7 @@ struct instant {
 };
 static struct instant loaded_at;
 
-/* Both clocks at one moment: the tightest of a few tries, in case one is preempted. */
+/* Reads both clocks at once, and keeps the tightest of a few tries in case one is preempted. */
 static struct instant now(void) {
     struct instant best = {0, 0};
     uint64_t best_width = UINT64_MAX;
@@ -74,7 +77,7 @@ void profile_start_clock(void) {
     counters->tsc_khz = tsc_khz;
 }
 
-/* For a handler: the tick from which to pay, so that our own trap is part of the price. */
+/* Returns the tick from which a handler pays, so that our own trap is part of the price. */
 uint64_t trap_began(void) {
     return ticks() - trap_ticks;
 }

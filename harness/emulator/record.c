@@ -1,72 +1,28 @@
-/* The record of this process, and the moments at which something is added to it. */
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
-
 #include "record.h"
 
-#define GROWTH (256 << 10)
+#include <time.h>
+
+#include "../stacks/stacks.h"
+#include "host.h"
+#include "owners.h"
+#include "peek.h"
+#include "profile.h"
+#include "record_file.h"
+#include "sharing.h"
+#include "threads.h"
 
 bool recording;
-struct control* control;
-struct record* record;
-static int record_fd, memory_fd, busy;
+static int busy;
 static uint64_t before_main_ns, loader_seen_ns, loader_share = WHOLE_SHARE;
-
-bool table_reserve(size_t size) {
-    static size_t reserved;
-    if (size > reserved && !host_call(SYS_fallocate, record_fd, 0, 0, size + GROWTH, 0))
-        reserved = size + GROWTH;
-    return size <= reserved;
-}
-
-/* Pages outside the EPC are read past their protection, so that looking brings none back. */
-bool peek(uint64_t address, void* buffer, size_t size) {
-    if (!size || !in_enclave(address, size))
-        return false;
-    bool resident = true;
-    for (uint64_t page = address & -PAGE; page < address + size; page += PAGE) {
-        enum page_state state = epc_state(page);
-        if ((*page_entry(page) & (PROT_READ | PAGE_TRIM)) != PROT_READ || state == UNTOUCHED)
-            return false;
-        resident &= state == RESIDENT;
-    }
-    if (!resident)
-        return host_call(SYS_pread64, memory_fd, (long)buffer, size, address, 0) == (long)size;
-    if (size == 8)
-        memcpy(buffer, (const void*)address, 8);
-    else
-        memcpy(buffer, (const void*)address, size);
-    return true;
-}
 
 static uint64_t cpu_ns(void) {
     return clock_ns(CLOCK_THREAD_CPUTIME_ID);
 }
 
-static void* map_shared(int fd, size_t size) {
-    void* memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (memory == MAP_FAILED)
-        die("cannot write its record; free some space in the temporary folder");
-    return memory;
-}
-
 void record_open(const char* directory, bool is_child) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s/recording", directory);
-    int fd = open(path, O_RDWR);
-    if (fd < 0)
+    if (!record_file_open(directory, is_child))
         return;
-    control = map_shared(fd, sizeof(*control));
-    close(fd);
-    snprintf(path, sizeof(path), "%s/record-%d-XXXXXX", directory, getpid());
-    record_fd = mkostemp(path, O_CLOEXEC);
-    memory_fd = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
-    record = map_shared(table_reserve(sizeof(*record)) ? record_fd : -1, TABLE_BYTES);
-    *record = (struct record){.pid = getpid(), .parent_pid = getppid(), .is_child = is_child};
+    peek_start();
     table_start(record, sizeof(*record));
     owners_start();
     recording = true;
@@ -119,7 +75,7 @@ void record_process_ends(void) {
         loader_seen_ns = cpu_ns();
 }
 
-/* False if the thread is in here already: our own looking can fault, or be interrupted. */
+/* Returns false if the thread is in here already: our own looking can fault, or be interrupted. */
 static bool begin(struct thread* thread) {
     if (!recording || !thread || thread->recording)
         return false;
@@ -153,7 +109,7 @@ static uint64_t hide(struct thread* thread, uint64_t began, uint64_t price) {
     return hidden;
 }
 
-/* Called by fastpath.S on the host's side of every EEXIT. */
+/* stubs.S calls this on the host's side of every EEXIT. */
 void record_exit(struct thread* thread, uint64_t ocall, uint64_t arguments, uint64_t target) {
     uint64_t began = ticks(), price = profile.transition + thread->surcharge;
     bool is_ocall = target != thread->return_address;
@@ -186,12 +142,12 @@ void pay(enum charge charge, uint64_t began, uint64_t price) {
 }
 
 /* A tick that fell in a price, or was held up by one, is no sample: that time is booked already. */
-void record_tick(const ucontext_t* context) {
+void record_tick(const ucontext_t* context, bool in_transition) {
     struct thread* thread = recording ? thread_current() : NULL;
     if (!thread || thread->recording)
         return;
     bool held_up = ticks() - thread->paid_at < 3 * trap_ticks;
-    bool paying = held_up || fastpath_contains(REG(context, RIP));
+    bool paying = held_up || in_transition;
     record_thread_ends(thread);
     if (!paying && begin(thread)) {
         if (thread_inside())

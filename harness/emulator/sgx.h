@@ -1,4 +1,4 @@
-/* SGX data structures, named as in Intel's manual (volume 3D) and Linux's <asm/sgx.h>. */
+/* SGX's data structures are named as in Intel's manual (volume 3D) and Linux's <asm/sgx.h>. */
 #pragma once
 
 #include <linux/ioctl.h>
@@ -44,7 +44,7 @@ struct tcs {
     uint64_t oentry, aep, ofsbase, ogsbase;
 };
 
-/* The last bytes of an SSA frame. `regs` is RAX to R15 in encoding order, then RFLAGS and RIP. */
+/* This ends an SSA frame. `regs` is RAX to R15 in encoding order, then RFLAGS and RIP. */
 struct gprsgx {
     uint64_t regs[18];
     uint64_t ursp, urbp;
@@ -52,7 +52,7 @@ struct gprsgx {
     uint64_t fsbase, gsbase;
 };
 
-/* Sits just below GPRSGX when MISCSELECT.EXINFO is set. */
+/* This sits just below GPRSGX when MISCSELECT.EXINFO is set. */
 struct exinfo {
     uint64_t maddr;
     uint32_t errcd, reserved;
@@ -64,7 +64,7 @@ struct sigstruct {
     uint8_t modulus[RSA_BYTES];
     uint32_t exponent;
     uint8_t signature[RSA_BYTES];
-    uint32_t miscselect, miscmask; /* the signed body runs from here to isvsvn */
+    uint32_t miscselect, miscmask; /* The signed body runs from here to isvsvn. */
     uint8_t reserved1[20];
     struct attributes attributes, attributemask;
     uint8_t enclavehash[32], reserved2[32];
@@ -102,7 +102,7 @@ _Static_assert(sizeof(struct gprsgx) == 184, "GPRSGX layout");
 _Static_assert(sizeof(struct sigstruct) == 1808, "SIGSTRUCT layout");
 _Static_assert(sizeof(struct report) == 432, "REPORT layout");
 
-/* The driver's interface, repeated here because headers before Linux 6.0 lack the EDMM calls. */
+/* We repeat the driver's interface because headers before Linux 6.0 lack the EDMM calls. */
 #define SGX_MAGIC 0xA4
 #define SGX_PAGE_MEASURE 1
 

@@ -1,7 +1,9 @@
-/* How many cores the run kept busy a moment ago, from the work that all its threads report. */
+#include "sharing.h"
+
 #include <time.h>
 
-#include "record.h"
+#include "host.h"
+#include "record_file.h"
 
 #define PERIOD_US 16384
 #define REPORTED_WITHIN_US 5000

@@ -1,5 +1,8 @@
-/* The checks that EINIT makes on a SIGSTRUCT. */
-#include "emulator.h"
+#include "sigstruct.h"
+
+#include "crypto.h"
+#include "host.h"
+#include "sgx.h"
 
 #define LIMBS (RSA_BYTES / 4)
 
@@ -36,7 +39,7 @@ static bool multiply_mod(uint32_t value[LIMBS], const struct sigstruct* s, const
     return carry == 0;
 }
 
-/* RSA-3072 with exponent 3 and PKCS#1 v1.5 padding, all stored little-endian. */
+/* The signature is RSA-3072 with exponent 3 and PKCS#1 v1.5 padding, stored little-endian. */
 static bool signature_holds(const struct sigstruct* s) {
     static const uint8_t SHA256_PREFIX[] = {0x00, 0x30, 0x31, 0x30, 0x0d, 0x06, 0x09,
                                             0x60, 0x86, 0x48, 0x01, 0x65, 0x03, 0x04,
@@ -61,7 +64,6 @@ static bool signature_holds(const struct sigstruct* s) {
     return true;
 }
 
-/* Why hardware would refuse to start this enclave, or NULL. */
 const char* sigstruct_problem(const struct sigstruct* s, const struct secs* secs) {
     if (!signature_holds(s))
         return "the enclave's signature is invalid; sign it again";

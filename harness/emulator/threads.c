@@ -1,11 +1,12 @@
-/* Our state for each TCS, found from the TCS on the way in and from the GS base on the way out. */
-#include <time.h>
+#include "threads.h"
 
-#include "emulator.h"
+#include "counters.h"
+#include "host.h"
+#include "layout.h"
+#include "pages.h"
+#include "sgx.h"
 
-#define SAMPLES_A_SECOND 250 /* where the profile has no tick */
-
-struct thread* thread_table[THREAD_SLOTS]; /* open addressing by GS page; fastpath.S reads it */
+struct thread* thread_table[THREAD_SLOTS]; /* open addressing by GS page; stubs.S reads it */
 static struct thread threads[THREAD_SLOTS - 1];
 static size_t thread_count;
 static int busy;
@@ -18,7 +19,6 @@ static struct thread** slot_for(uint64_t gs) {
     }
 }
 
-/* The calling thread's state if it is in enclave mode, wherever its instruction pointer is. */
 struct thread* thread_inside(void) {
     return *slot_for(read_gs());
 }
@@ -60,41 +60,12 @@ static struct thread* create(struct tcs* tcs) {
     return thread;
 }
 
-/* A timer on the thread's CPU time stands in for the kernel's tick, and takes the samples. */
-static void start_timer(struct thread* thread) {
-    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = TIMER_SIGNAL};
-    event._sigev_un._tid = host_call(SYS_gettid, 0, 0, 0, 0, 0);
-    uint64_t ns = 1000000000 / (profile.timer_hz ?: SAMPLES_A_SECOND);
-    struct timespec period = {ns / 1000000000, ns % 1000000000};
-    struct itimerspec schedule = {period, recording ? (struct timespec){0, 1000} : period};
-    record_thread_begins(thread);
-    if (!host_call(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, (long)&event, (long)&thread->timer,
-                   0, 0))
-        host_call(SYS_timer_settime, thread->timer, 0, (long)&schedule, 0, 0);
-}
-
-/* The state for this TCS, now used by the calling thread; NULL if the address is not a TCS. */
-struct thread* thread_bind(uint64_t tcs_address) {
+struct thread* thread_of_tcs(uint64_t tcs_address) {
     if (!(enclave.attributes.flags & ATTRIBUTE_INIT) || tcs_address % PAGE ||
         !in_enclave(tcs_address, PAGE) || !(*page_entry(tcs_address) & PAGE_TCS))
         return NULL;
     struct thread** link = (struct thread**)(tcs_address + TCS_THREAD);
     if (!*link)
         *link = create((struct tcs*)tcs_address);
-    struct thread* thread = *link;
-    if ((profile.timer_hz || recording) && thread->timer < 0)
-        start_timer(thread);
-    return thread;
-}
-
-/*
- * The ECALL is over, and another thread may take the TCS. This one may now unmap its own stack and
- * exit, so a tick must not reach it any more.
- */
-void thread_release(struct thread* thread) {
-    if (thread->timer >= 0)
-        host_call(SYS_timer_delete, thread->timer, 0, 0, 0, 0);
-    record_thread_ends(thread);
-    thread->timer = -1;
-    thread->fast = false;
+    return *link;
 }

@@ -1,8 +1,19 @@
-/* EENTER, EEXIT, ERESUME and AEX, performed by editing a signal context. */
-#include "emulator.h"
+#include "transitions.h"
 
-#define ENCLU_LENGTH 3
-/* Within an XSAVE area: the bytes that Linux uses to describe a signal frame, then the header. */
+#include "counters.h"
+#include "gramine.h"
+#include "host.h"
+#include "layout.h"
+#include "owners.h"
+#include "pages.h"
+#include "profile.h"
+#include "record.h"
+#include "sgx.h"
+#include "stubs.h"
+#include "threads.h"
+#include "timer.h"
+
+/* An XSAVE area has Linux's description of a signal frame here, and then its header. */
 #define XSAVE_SOFTWARE 464
 #define XSAVE_HEADER 512
 
@@ -10,7 +21,22 @@ static const int GPR_ORDER[18] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, R
                                   REG_RSI, REG_RDI, REG_R8,  REG_R9,  REG_R10, REG_R11,
                                   REG_R12, REG_R13, REG_R14, REG_R15, REG_EFL, REG_RIP};
 
-extern const char recorded_exit[];
+/* Gives the TCS to the calling thread. Returns NULL if the address is not that of a TCS. */
+static struct thread* thread_bind(uint64_t tcs_address) {
+    struct thread* thread = thread_of_tcs(tcs_address);
+    if (thread)
+        timer_start(thread);
+    return thread;
+}
+
+/*
+ * The ECALL is over, and another thread may take the TCS. This one may now unmap its own stack and
+ * exit, so a tick must not reach it any more.
+ */
+static void thread_release(struct thread* thread) {
+    timer_stop(thread);
+    thread->fast = false;
+}
 
 static void set_segments(uint64_t fs, uint64_t gs) {
     write_fs(fs);
@@ -125,7 +151,7 @@ void aex(ucontext_t* context, struct thread* thread, int vector, uint64_t* cause
     REG(context, RBP) = gpr->urbp;
 }
 
-/* AEXs that the kernel would have handled unseen by the program, so no state has to move. */
+/* Counts AEXs that the kernel would have handled unseen by the program, so no state moves. */
 void aex_modelled(uint64_t* cause, uint64_t amount) {
     const struct thread* thread = thread_inside();
     if (thread) {
@@ -149,24 +175,4 @@ bool eresume(ucontext_t* context) {
     set_segments(thread->gpr->fsbase, thread->gs);
     pay(CHARGE_TRANSITION, began, profile.aex + profile.exception);
     return true;
-}
-
-/* Performs the ENCLU at RIP. False where hardware would raise a general protection fault. */
-bool enclu(ucontext_t* context) {
-    struct thread* thread = thread_inside();
-    uint32_t leaf = REG(context, RAX);
-    if (!thread)
-        return leaf == EENTER ? eenter(context, REG(context, RIP) + ENCLU_LENGTH)
-                              : leaf == ERESUME && eresume(context);
-    bool done = false;
-    switch (leaf) {
-        case EEXIT: eexit(context, thread); return true;
-        case EREPORT: done = ereport(context); break;
-        case EGETKEY: done = egetkey(context); break;
-        case EACCEPT: done = eaccept(context); break;
-        case EMODPE: done = emodpe(context); break;
-    }
-    if (done)
-        REG(context, RIP) += ENCLU_LENGTH;
-    return done;
 }

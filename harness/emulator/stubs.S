@@ -1,5 +1,6 @@
 /*
- * EENTER and EEXIT without a trap. Gramine keeps nothing in R8 to R11 or the flags across either.
+ * These stubs perform EENTER and EEXIT without a trap. Gramine keeps nothing in R8 to R11 or the
+ * flags across either.
  *
  * Each stub has two halves, split by the one instruction that counts the transition. The first
  * half changes no operand, so a signal handler can redo the transition from the start. The second
@@ -91,7 +92,7 @@ fast_eexit_counted:
     jmp *%rbx
 fast_end:
 
-/* Already on the host's side, so a signal here needs no care. R11 = thread, RBX = target. */
+/* This runs on the host's side, so a signal here needs no care. R11 = thread, RBX = target. */
     .globl recorded_exit
     .hidden recorded_exit
 recorded_exit:
