@@ -19,6 +19,7 @@ from exitcost.isolation import PrivateView, isolation_problem
 from exitcost.isolation import view as view_module
 from exitcost.support.files import discard
 from exitcost.support.process import ProcessTree, capture, check_output
+from exitcost.support.tree import Entry
 from scripts import populate, random_script, snapshot
 
 PRIVILEGED = os.geteuid() == 0 and "4294967295" in Path("/proc/self/uid_map").read_text()
@@ -26,6 +27,7 @@ USER = 23456
 TESTS = Path(__file__).resolve().parent
 LIBRARIES = [TESTS, Path(exitcost.__file__).parents[1], Path(psutil.__file__).parents[1]]
 ENV = {"PATH": os.environ["PATH"], "PYTHONPATH": os.pathsep.join(map(str, LIBRARIES))}
+SET_ATTRIBUTE = sys.executable + " -Sc \"import os; os.setxattr('{}', 'user.k', b'v')\""
 
 as_root = pytest.mark.skipif(not PRIVILEGED, reason="needs root")
 
@@ -74,8 +76,9 @@ def test_random_scripts(seed, store, work, tmp_path):
     assert snapshot(real) == before
 
     changes = view.changes()
-    assert changes or expected == before
-    assert changes.removed == {str(real / name) for name in before.keys() - expected.keys()}
+    assert changes.needs_real_run or expected == before
+    removed = {path for path, entry in changes.entries.items() if entry == Entry()}
+    assert removed == {str(real / name) for name in before.keys() - expected.keys()}
     for path, content in changes.written.items():
         assert content.read_bytes() == expected[os.path.relpath(path, real)].content
     for name in before.keys() | expected.keys():
@@ -101,22 +104,33 @@ def test_writes_anywhere_stay_in_the_view(store):
 
 
 @pytest.mark.parametrize(
-    ("script", "differs"),
+    ("script", "real_run", "names"),
     [
-        ("echo x > t; mkdir u; rm -r t u; : >> b; cat a", False),
-        ("mv b t; mv t b", False),
-        ("mkdir new", True),
-        ("ln -s a new", True),
-        ("ln -sf b c", True),
-        ("chmod 600 a", True),
-        ("chmod 700 .", True),
+        (": >> b; cat a", False, []),
+        ("ls -lR; cat a b", False, []),
+        ("mv b t; mv t b", True, []),
+        ("touch -d 2001-01-01 d", True, []),
+        ("touch -a -d 2001-01-01 a", True, []),
+        ("touch -a -d 2001-01-01 b", True, []),
+        (SET_ATTRIBUTE.format("a"), True, []),
+        (SET_ATTRIBUTE.format("b"), True, []),
+        (SET_ATTRIBUTE.format("d"), True, []),
+        pytest.param("chown 7 d", True, [], marks=as_root),
+        ("mkdir new", True, ["new"]),
+        ("ln -s a new", True, ["new"]),
+        ("ln -sf b c", True, ["c"]),
+        ("chmod 600 b", True, ["b"]),
+        ("chmod 700 .", True, ["."]),
     ],
 )
-def test_what_counts_as_a_change(script, differs, store, work):
+def test_what_counts_as_a_change(script, real_run, names, store, work):
+    (work / "results").mkdir()
     with PrivateView(store, shared=[], warm=["a", "missing", "d"]) as view:
+        view.hide([work / "results"])
         sh(view, script)
     changes = view.changes()
-    assert (bool(changes), changes.written, changes.removed) == (differs, {}, set())
+    assert (changes.needs_real_run, changes.written) == (real_run, {})
+    assert [os.path.relpath(path) for path in changes.entries] == names
 
 
 def test_warm_files_are_copied_first_and_stay_sparse(store, work):
@@ -158,7 +172,7 @@ def test_closed_folders_are_read_and_discarded(store, work):
 def test_a_shared_folder_is_real_but_not_the_store_in_it(store, tmp_path):
     with PrivateView(store, shared=[tmp_path]) as view:
         assert sh(view, f"echo x > result; ls -A '{store}'") == ""
-        assert not view.changes()
+        assert not view.changes().needs_real_run
     assert Path("result").read_text() == Path(view.locate("result")).read_text() == "x\n"
 
 

@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from exitcost.comparison.content import Content, Difference, printable
+from exitcost.comparison.entries import NativeEntry, unexpected
 from exitcost.comparison.fields import Shape, fits, shape, tokens
 from exitcost.comparison.formats import FORMATS
 from exitcost.comparison.names import pair_names
+from exitcost.support.files import sha256_of
+from exitcost.support.tree import FILE, Entry
 
 STDOUT, STDERR = "standard output", "standard error"
 
@@ -22,11 +26,18 @@ class Output:
     files: Mapping[str, Path]
     locate: Callable[[str], str] = str
     """Where to read a file that another names, as an RSF header names its payload."""
+    entries: Mapping[str, Entry] = field(default_factory=dict)
+    """What is left under each name that the run made, wrote, removed or gave another mode."""
+    forced_mode: int = 0
+    """The bits of a mode that its storage sets whatever the program asks for."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The first difference, if any. `compared` is false if nothing was steady to compare."""
+    """The first difference, if any. `compared` is false if nothing was steady to compare.
+
+    The difference starts with `part`, and holds no other name of a file.
+    """
 
     difference: str | None
     part: str | None
@@ -47,23 +58,33 @@ class _Files:
                     self.summaries[name], others = summarise(path, output.locate)
                     covered.update(map(os.path.realpath, others))
                 except ValueError as error:
-                    self.broken[name] = printable(f"{name} is broken: {error}")
+                    self.broken[name] = f" is broken: {error}"
         self.paths = {
             name: path
             for name, path in sorted(output.files.items())
             if os.path.realpath(path) not in covered
         }
+        payloads = output.files.keys() - self.paths.keys()
+        entries = dict.fromkeys(self.paths, Entry(FILE)) | dict(output.entries)
+        self.entries = {name: entries[name] for name in sorted(entries.keys() - payloads)}
+        self.fingerprints = {name: partial(self._fingerprint, name) for name in self.entries}
+        self.forced_mode = output.forced_mode
+
+    def _fingerprint(self, name: str) -> str:
+        return sha256_of(self.paths[name]) if name in self.paths else self.entries[name].kind
+
+    def first_broken(self) -> str | None:
+        return next((printable(name + problem) for name, problem in self.broken.items()), None)
 
 
 class _File:
-    """One file of the first native run, with the names and contents it had in the others."""
+    """One name that the first native run changed, with what it was in the others."""
 
     def __init__(self, name: str, files: _Files) -> None:
         self.names, self.optional = {os.fsencode(name)}, False
-        self._content, self._empty = (
-            Content(files.paths[name]),
-            not files.paths[name].stat().st_size,
-        )
+        self.entry, self.written = NativeEntry(files.entries[name]), name in files.paths
+        path = files.paths.get(name, Path(os.devnull))
+        self._content, self._empty = Content(path), not path.stat().st_size
         self._summary = files.summaries.get(name)
         self._excused: set[str] = set()
 
@@ -74,7 +95,10 @@ class _File:
 
     def learn(self, name: str, files: _Files) -> None:
         self.names.add(os.fsencode(name))
-        if self._summary is None:
+        self.entry.learn(files.entries[name])
+        if not (self.written and name in files.paths):
+            self.optional |= self.written or name in files.paths
+        elif self._summary is None:
             self._content.learn(files.paths[name])
         else:
             self._excused.update(key for key, *_ in self._changed(name, files))
@@ -87,8 +111,14 @@ class _File:
             return Difference(f"{key}: expected {wanted}, got {got}")
         return None
 
+    def check_untouched(self, files: _Files) -> str | None:
+        if self.optional:
+            return None
+        return "was not written" if self.written else self.entry.check_untouched(files.forced_mode)
+
     def varies(self) -> bool:
-        return self.optional or len(self.names) > 1 or self._content.varies or bool(self._excused)
+        in_content = self._content.varies or bool(self._excused)
+        return self.optional or len(self.names) > 1 or self.entry.varies or in_content
 
     def steady(self) -> bool:
         if self._summary is not None:
@@ -107,9 +137,9 @@ class Expectation:
         self._stdout = Content(first_native.stdout)
         self._stderr = Content(first_native.stderr, numbers=True)
         self._first = _Files(first_native)
-        self._files = {name: _File(name, self._first) for name in self._first.paths}
+        self._files = {name: _File(name, self._first) for name in self._first.entries}
         self._occasional: dict[Shape, str] = {}
-        self.broken: str | None = next(iter(self._first.broken.values()), None)
+        self.broken = self._first.first_broken()
         """How a native output is invalid in itself."""
 
     @property
@@ -122,50 +152,71 @@ class Expectation:
         """Take in a further native run. A broken one excuses nothing."""
         files = _Files(native)
         if files.broken:
-            self.broken = self.broken or next(iter(files.broken.values()))
+            self.broken = self.broken or files.first_broken()
             return
         self._stdout.learn(native.stdout)
         self._stderr.learn(native.stderr)
-        pairs = pair_names(self._first.paths, files.paths)
+        pairs = pair_names(self._first.fingerprints, files.fingerprints)
         for name, file in self._files.items():
             if name in pairs:
                 file.learn(pairs[name], files)
             else:
                 file.optional = True
                 self._occasional.setdefault(_name_shape(name), name)
-        for name in sorted(files.paths.keys() - pairs.values()):
+        for name in sorted(files.entries.keys() - pairs.values()):
             self._occasional.setdefault(_name_shape(name), name)
 
-    def _differences(self, other: Output, merged: bool) -> Iterator[tuple[str, str, bool]]:
-        files = _Files(other)
-        yield from ((name, problem, False) for name, problem in files.broken.items())
-        if found := self._stdout.check(other.stdout, self._stderr if merged else None):
-            yield STDOUT, f"{STDOUT}, {found.text}", found.only_order
-        if not merged and (found := self._stderr.check(other.stderr)):
-            yield STDERR, f"{STDERR}, {found.text}", found.only_order
-        pairs = pair_names(self._first.paths, files.paths)
+    def _file_differences(self, files: _Files) -> Iterator[tuple[str, str, bool]]:
+        pairs = pair_names(self._first.fingerprints, files.fingerprints)
         for name, file in self._files.items():
             theirs = pairs.get(name)
             if theirs is None or not fits(sorted(file.names), os.fsencode(theirs)):
                 pairs.pop(name, None)
-                if not file.optional:
-                    instead = f" ({theirs} was)" if theirs else ""
-                    yield name, f"{name} was not written{instead}", False
-            elif found := file.check(theirs, files):
-                yield name, f"{theirs}, {found.text}", found.only_order
-        for name in sorted(files.paths.keys() - pairs.values()):
-            if _name_shape(name) not in self._occasional:
-                yield name, f"{name} was written, which no native run did", False
+                if problem := file.check_untouched(files):
+                    yield name, f" {problem}", False
+                continue
+            if file.written and theirs in files.paths and (found := file.check(theirs, files)):
+                yield theirs, f", {found.text}", found.only_order
+            if problem := file.entry.check(files.entries[theirs], files.forced_mode):
+                yield theirs, f" {problem}", False
+            elif file.written and theirs not in files.paths and not file.optional:
+                yield theirs, " was not written", False
+            elif not file.written and theirs in files.paths and not file.optional:
+                yield theirs, " was written, which no native run did", False
+        for name in sorted(files.entries.keys() - pairs.values()):
+            if _name_shape(name) in self._occasional:
+                continue
+            if name in files.paths:
+                yield name, " was written, which no native run did", False
+            else:
+                yield name, f" {unexpected(files.entries[name])}", False
+
+    def _differences(self, other: Output, merged: bool) -> Iterator[tuple[str, str, bool]]:
+        """Yield each part that differs, the words that follow its name, and if only in order."""
+        files = _Files(other)
+        yield from ((name, problem, False) for name, problem in files.broken.items())
+        if found := self._stdout.check(other.stdout, self._stderr if merged else None):
+            yield STDOUT, f", {found.text}", found.only_order
+        if not merged and (found := self._stderr.check(other.stderr)):
+            yield STDERR, f", {found.text}", found.only_order
+        yield from self._file_differences(files)
+
+    def _has_steady_files(self) -> bool:
+        """A folder or a mode is enough only for a program that has no other result."""
+        lasting = [file for file in self._files.values() if not file.optional]
+        if self._first.paths or self._stdout.varies:
+            return any(file.written and file.steady() for file in lasting)
+        return bool(lasting)
 
     def check(self, other: Output, *, merged: bool) -> Verdict:
         """Judge a run. Under Gramine, standard error is `merged` into standard output."""
         first = None
         for part, text, only_order in self._differences(other, merged):
-            verdict = Verdict(printable(text), part, only_order, True)
+            verdict = Verdict(printable(part + text), part, only_order, True)
             if not only_order:  # which would hide a worse difference
                 return verdict
             first = first or verdict
         # Standard error cannot be found in random standard output.
         stderr = self._stderr.steady and not (merged and self._stdout.random)
-        files = any(file.steady() and not file.optional for file in self._files.values())
-        return first or Verdict(None, None, False, self._stdout.steady or stderr or files)
+        compared = self._stdout.steady or stderr or self._has_steady_files()
+        return first or Verdict(None, None, False, compared)

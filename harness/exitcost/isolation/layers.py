@@ -6,25 +6,25 @@ import filecmp
 import os
 import stat
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+from exitcost.support.tree import Entry, describe, status_of, walk
 
 _AT_FDCWD, _HANDLE_BYTES, _MOST_LINKS = -100, 128, 40
 
 
 @dataclass(frozen=True)
 class Changes:
-    """How a view differs from the real files. True if anything does, even a mode."""
+    """How the files after a run differ from those that it started with."""
 
     written: Mapping[str, Path]
     """Each regular file that was made, moved or written, and where its content can be read."""
-    removed: frozenset[str]
-    """Files, links and folders, with all that was in them."""
-    added_or_altered: bool
-
-    def __bool__(self) -> bool:
-        return self.added_or_altered or bool(self.removed)
+    entries: Mapping[str, Entry]
+    """What is left under each name that was made, written, removed or given another mode."""
+    needs_real_run: bool
+    """Whether any of the user's files would differ, if only in a time, an owner or an attribute."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,6 @@ class _Node:
         return self.upper or self.lower or ""
 
 
-def _status(path: str | None) -> os.stat_result | None:
-    try:
-        return os.lstat(path) if path else None
-    except OSError:
-        return None
-
-
 def _is_folder(status: os.stat_result | None) -> bool:
     return status is not None and stat.S_ISDIR(status.st_mode)
 
@@ -87,26 +80,43 @@ def _names(folder: str | None) -> list[str]:
         return []
 
 
-def _attributes(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_mode, status.st_uid, status.st_gid
+def _extended_attributes(path: str) -> dict[str, bytes]:
+    """Those that we can read, without the notes of overlayfs."""
+    found = {}
+    with contextlib.suppress(OSError):
+        for key in os.listxattr(path, follow_symlinks=False):
+            if not key.startswith(("trusted.overlay.", "user.overlay.")):
+                found[key] = os.getxattr(path, key, follow_symlinks=False)
+    return found
+
+
+def _attributes(status: os.stat_result) -> tuple[int, int, int, int]:
+    return status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns
 
 
 @contextlib.contextmanager
 def _readable(upper: str | None) -> Iterator[None]:
     """Open a folder of the store for a moment, if the run took our rights to it away."""
     with contextlib.ExitStack() as undo:
-        if upper and not os.access(upper, os.R_OK | os.X_OK) and (status := _status(upper)):
+        if upper and not os.access(upper, os.R_OK | os.X_OK) and (status := status_of(upper)):
             os.chmod(upper, status.st_mode | stat.S_IRUSR | stat.S_IXUSR)
             undo.callback(os.chmod, upper, status.st_mode)
         yield
 
 
 class Layers:
-    """All the overlays of a view. `prepared` is what we put in them ourselves."""
+    """All the overlays of a view."""
 
-    def __init__(self, layers: Mapping[str, Layer], prepared: Iterable[Path]) -> None:
+    def __init__(self, layers: Mapping[str, Layer]) -> None:
         self._layers = layers
-        self._prepared = {path: _status(path) for path in map(str, prepared)}
+        self.settle()
+
+    def settle(self) -> None:
+        """Take what the upper layers hold now as our own work, which is no change."""
+        paths = [path for layer in self._layers.values() for path, _ in walk(layer.upper)]
+        # The walk itself moves the access times of folders, so the status is taken after it.
+        self._prepared = {path: os.lstat(path) for path in paths}
+        self._prepared_attributes = {path: _extended_attributes(path) for path in self._prepared}
 
     def _top(self, path: str) -> _Node:
         layer = self._layers.get(path)
@@ -116,8 +126,8 @@ class Layers:
     def _child(self, parent: _Node, name: str) -> _Node | None:
         layer = parent.layer
         upper, lower = (part and os.path.join(part, name) for part in (parent.upper, parent.lower))
-        if not (layer and upper and (status := _status(upper))):
-            if not (lower and (status := _status(lower))):
+        if not (layer and upper and (status := status_of(upper))):
+            if not (lower and (status := status_of(lower))):
                 return None
             linked = stat.S_ISREG(status.st_mode) and status.st_nlink > 1
             if linked and layer and layer.privileged and (copy := layer.linked_copy(lower)):
@@ -130,7 +140,7 @@ class Layers:
         elif origin := layer.mark(upper, "redirect"):
             base = layer.path if origin.startswith("/") else parent.lower
             lower = base and os.path.join(base, origin.lstrip("/"))
-        return _Node(layer, upper, lower if _is_folder(_status(lower)) else None, status)
+        return _Node(layer, upper, lower if _is_folder(status_of(lower)) else None, status)
 
     def locate(self, path: str) -> str | None:
         """Where the view keeps `path`, after following its symbolic links."""
@@ -173,35 +183,61 @@ class Layers:
             return filecmp.cmp(path, node.place, shallow=False)
         return False
 
-    def changes(self) -> Changes:
-        """Visits only what the upper layers name, and folders that were moved or removed."""
-        written: dict[str, Path] = {}
-        removed: set[str] = set()
-        differs = False
+    def _same_attributes(self, path: str, real: os.stat_result, node: _Node) -> bool:
+        start, now = self._prepared.get(node.place, real), node.status
+        if start.st_ctime_ns == now.st_ctime_ns:  # so a read alone has moved the access time
+            return True
+        if _attributes(start) != _attributes(now) or start.st_atime_ns != now.st_atime_ns:
+            return False
+        if node.place in self._prepared:
+            return self._prepared_attributes[node.place] == _extended_attributes(node.place)
+        return _extended_attributes(path) == _extended_attributes(node.place)
 
-        def visit(path: str, real: os.stat_result | None, node: _Node | None) -> None:
-            nonlocal differs
-            if node is None:
-                removed.update([path] if real else [])
-            elif real is None or not self._same_content(path, real, node):
-                differs = True
-                if stat.S_ISREG(node.status.st_mode):
-                    written[path] = Path(node.place)
-            elif _attributes(node.status) != _attributes(self._prepared.get(node.place) or real):
-                differs = True
+    def _pairs(
+        self, opened: contextlib.ExitStack
+    ) -> Iterator[tuple[str, os.stat_result | None, _Node | None]]:
+        """Yield each name that the run may have changed, with its real status and its node.
+
+        Those are what the upper layers name, and what is in folders that were moved or removed.
+        """
+        pending: list[tuple[str, os.stat_result | None, _Node | None]] = [
+            (path, real, self._top(path)) for path in self._layers if (real := status_of(path))
+        ]
+        while pending:
+            path, real, node = pending.pop()
+            yield path, real, node
             folder = node if node and _is_folder(node.status) else None
             upper, lower = (folder.upper, folder.lower) if folder else (None, None)
-            with _readable(upper):
-                names = set(_names(upper))
-                if lower != path:
-                    names.update(_names(lower), _names(path if _is_folder(real) else None))
-                for name in sorted(names):
-                    inner = os.path.join(path, name)
-                    before = _status(inner if _is_folder(real) else None)
-                    visit(inner, before, folder and self._child(folder, name))
+            opened.enter_context(_readable(upper))
+            names = set(_names(upper))
+            if lower != path:
+                names.update(_names(lower), _names(path if _is_folder(real) else None))
+            for name in names:
+                inner = os.path.join(path, name)
+                child = folder and self._child(folder, name)
+                ours = self._prepared.get(os.path.join(upper, name)) if upper else None
+                if child is None and ours and stat.S_ISCHR(ours.st_mode):
+                    continue  # the whiteout of something that we hid
+                pending.append((inner, status_of(inner if _is_folder(real) else None), child))
 
+    def changes(self) -> Changes:
+        """Compare the view with the real files."""
+        written: dict[str, Path] = {}
+        entries: dict[str, Entry] = {}
+        touched = False
         filecmp.clear_cache()
-        for path in self._layers:
-            if real := _status(path):
-                visit(path, real, self._top(path))
-        return Changes(written, frozenset(removed), differs)
+        with contextlib.ExitStack() as opened:
+            for path, real, node in self._pairs(opened):
+                if node is None:
+                    if real:
+                        entries[path] = Entry()
+                elif real is None or not self._same_content(path, real, node):
+                    entries[path] = describe(node.place, node.status)
+                    if stat.S_ISREG(node.status.st_mode):
+                        written[path] = Path(node.place)
+                elif not self._same_attributes(path, real, node):
+                    touched = True
+                    earlier_mode = self._prepared.get(node.place, real).st_mode
+                    if node.status.st_mode != earlier_mode:
+                        entries[path] = describe(node.place, node.status, earlier_mode)
+        return Changes(written, entries, touched or bool(entries))

@@ -88,11 +88,6 @@ class Plan:
             "warm": [os.fsencode(path) for path in self._warm if self._privileged],
         }
 
-    @property
-    def prepared(self) -> list[Path]:
-        """What the upper layers hold before any command has run."""
-        return [*self._copies, *filter(None, map(self._in_upper, self._warm))]
-
     def _is_private(self, path: str) -> bool:
         real = self._shared if is_within(path, self._memory) else [*self._shared, *_KERNEL]
         return not any(is_within(path, folder) for folder in real)
@@ -157,11 +152,13 @@ class Plan:
         return None
 
     def _add_folder(self, path: str) -> None:
-        upper = self._in_upper(path)
-        if upper and upper not in self._copies:
-            self._add_folder(os.path.dirname(path))
+        missing = []
+        while (upper := self._in_upper(path)) and upper not in self._copies:
+            missing.append((upper, path))
+            path = os.path.dirname(path)
+        for upper, real in reversed(missing):
             upper.mkdir()
-            self._copies[upper] = path
+            self._copies[upper] = real
 
     def _add_standins(self) -> None:
         points = [path for path in self._points if self._kinds.get(path) != "autofs"]

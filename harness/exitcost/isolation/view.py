@@ -131,7 +131,7 @@ class PrivateView:
                 raise _refusal("namespace", errno.EPERM, self._store) from None
             finally:
                 mounter.kill()
-        self._layers = Layers(plan.layers, plan.prepared)
+        self._layers = Layers(plan.layers)
         return self
 
     def __exit__(self, *_error: object) -> None:
@@ -152,6 +152,7 @@ class PrivateView:
         )
         if found := [str(path) for path in private if path.exists()]:
             capture(["/bin/rm", "-rf", "--", *found], namespaces=self.namespaces)
+            self._layers.settle()
 
     def look_up(self, paths: Collection[str], listing: Path) -> None:
         """An overlay's first look at a name is slow, so take it now. `listing` is a new file."""

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from exitcost.manifests.encrypted import EncryptedFiles
 from exitcost.running.execution import Execution, Launch, parse_metrics, with_stdin
 from exitcost.running.loads import load_of
 from exitcost.running.starting import Site, StartingState
+from exitcost.running.twins import FORCED_MODE, Twins
 from exitcost.support.elf import first_bytes
 from exitcost.support.files import digest, is_within, require_space
 from exitcost.support.sizes import MIB
+from exitcost.support.tree import FOLDER, NOTHING, Entry
 from exitcost.workloads.staging import StagedWorkload
 
 SGX_PERF_DATA = re.compile(r"/sgx-perf-\d+(-\d+)?\.data$")
@@ -30,6 +32,16 @@ class Run:
     output: Output
     written: Mapping[str, Path]
     locate: Callable[[str], str]
+
+
+def _without_contents_of_removed(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """A folder that is gone stands for all that was in it."""
+    gone = {path for path, entry in entries.items() if entry.kind != FOLDER}
+    return {
+        path: entry
+        for path, entry in entries.items()
+        if entry.kind != NOTHING or os.path.dirname(path) not in gone
+    }
 
 
 class Executor:
@@ -49,15 +61,19 @@ class Executor:
         """An empty one, for the streams, counts and files of one run."""
         return Path(tempfile.mkdtemp(dir=self.start.folder))
 
-    def _compared(self, written: Mapping[str, Path]) -> dict[str, Path]:
-        """Those that the workload names, or else all that a command wrote."""
+    def _compared(self, changed: Iterable[str]) -> dict[str, str]:
+        """The name to show for those that the workload names, or else for all of a command's."""
         staged, workload = self.staged, self.staged.workload
-        paths = {p for p in written if "/__pycache__/" not in p and not SGX_PERF_DATA.search(p)}
-        paths -= {staged.path(workload.metrics or "")}
+        paths = {
+            p for p in changed if "/__pycache__/" not in f"{p}/" and not SGX_PERF_DATA.search(p)
+        }
+        if workload.metrics:
+            paths -= {staged.path(workload.metrics)}
         if workload.outputs is not None or not self.load.ends_by_itself:
-            paths &= {os.path.realpath(staged.path(name)) for name in workload.outputs or []}
+            named = [staged.path(name) for name in workload.outputs or []]
+            paths &= {*named, *map(os.path.realpath, named)}
         seen = (path for path in paths if not any(is_within(path, f) for f in self.unseen))
-        return {os.path.relpath(path, staged.directory): written[path] for path in seen}
+        return {path: os.path.relpath(path, staged.directory) for path in seen}
 
     def _execute(self, launch: Launch, folder: Path, site: Site) -> Execution:
         argv = with_stdin(self.staged, launch.argv)
@@ -67,18 +83,19 @@ class Executor:
         """What it wrote stays in `folder`. With `encrypted`, files are read back through that."""
         staged = self.staged
         with self.start.site(folder, [encrypted.folder] if encrypted else []) as site:
-            if encrypted:
-                encrypted.refresh()
+            twins = Twins(encrypted) if encrypted else None
             execution = self._execute(launch, folder, site)
-            written = site.written()
+            changes = site.changes()
+        written, entries = dict(changes.written), dict(changes.entries)
         for place in (folder, staged.directory)[: 1 + bool(staged.inputs)]:
             require_space(place)  # or a run that was cut short would count
         if launch.native:
-            self.changes_users_files |= site.changed_users_files
+            self.changes_users_files |= changes.needs_real_run
             self.native_exit_code = execution.exit_code
         for path in [path for path, place in written.items() if path == str(place)]:
             written[path] = Path(shutil.move(path, folder / f"file-{digest(path)}"))
-        if encrypted:
+        if encrypted and twins:
+            entries |= twins.finish()
             written |= encrypted.written(folder)
 
         def locate(name: str) -> str:
@@ -93,7 +110,16 @@ class Executor:
         # A server's log is no result.
         stderr = execution.stderr if self.load.ends_by_itself else folder / "nothing"
         stderr.touch()
-        output = Output(execution.stdout, stderr, self._compared(written), locate)
+        entries = _without_contents_of_removed(entries)
+        names = self._compared({*written, *entries})
+        output = Output(
+            execution.stdout,
+            stderr,
+            {name: written[path] for path, name in names.items() if path in written},
+            locate,
+            {name: entries[path] for path, name in names.items() if path in entries},
+            FORCED_MODE if encrypted else 0,
+        )
         return Run(execution, output, written, locate)
 
     def _native(self, env: Mapping[str, str]) -> Launch:

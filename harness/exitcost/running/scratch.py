@@ -1,30 +1,58 @@
 """A scratch folder is ours: runs use it directly, and it goes back to its inputs between them."""
 
 import os
-import shutil
+import stat
 from pathlib import Path
 
-from exitcost.support.files import stamp
+from exitcost.isolation import Changes
+from exitcost.support.tree import Entry, copy_missing, describe, status_of, walk
 
 
-def changed_files(folder: Path, inputs: Path) -> list[Path]:
-    """The regular files that are new, or differ from the input of their name."""
-    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-    return [path for path in files if stamp(path) != stamp(inputs / path.relative_to(folder))]
+def _same_content(path: str, now: os.stat_result, original: str) -> bool:
+    """Whether it is still the copy of `original`. A write changes the size or the time."""
+    before = status_of(original)
+    if before is None or stat.S_IFMT(before.st_mode) != stat.S_IFMT(now.st_mode):
+        return False
+    if stat.S_ISLNK(now.st_mode):
+        return os.readlink(path) == os.readlink(original)
+    if stat.S_ISDIR(now.st_mode):
+        return True
+    return (before.st_size, before.st_mtime_ns) == (now.st_size, now.st_mtime_ns)
+
+
+def _counterpart(path: str, tree: Path, other: Path) -> str:
+    return str(other) + path.removeprefix(str(tree))
+
+
+def changes(folder: Path, inputs: Path) -> Changes:
+    """Find how the folder differs from its inputs. None of that touches the user's files."""
+    written, entries = {}, {}
+    found = dict(walk(folder, unlock=True))
+    originals = dict(walk(inputs))
+    for path, status in found.items():
+        original = _counterpart(path, folder, inputs)
+        if original not in originals or not _same_content(path, status, original):
+            entries[path] = describe(path, status)
+            if stat.S_ISREG(status.st_mode):
+                written[path] = Path(path)
+        elif status.st_mode != originals[original].st_mode:
+            entries[path] = describe(path, status, originals[original].st_mode)
+    for original in originals:
+        if (path := _counterpart(original, inputs, folder)) not in found:
+            entries[path] = Entry()
+    return Changes(written, entries, needs_real_run=False)
 
 
 def reset(folder: Path, inputs: Path) -> None:
     """Copy only what a run changed."""
-    for path in sorted(folder.rglob("*"), reverse=True):
-        original = inputs / path.relative_to(folder)
-        if path.is_symlink() or not path.is_dir():
-            if path.is_symlink() or stamp(path) != stamp(original):
-                path.unlink()
-        elif not original.is_dir():
-            path.rmdir()
-    for original in sorted(inputs.rglob("*")):
-        path = folder / original.relative_to(inputs)
-        if original.is_dir() and not original.is_symlink():
-            path.mkdir(exist_ok=True)
-        elif not os.path.lexists(path):
-            shutil.copy2(original, path, follow_symlinks=False)
+    originals = dict(walk(inputs))
+    for path, status in reversed(list(walk(folder, unlock=True))):
+        original = _counterpart(path, folder, inputs)
+        kept = original in originals and _same_content(path, status, original)
+        if stat.S_ISDIR(status.st_mode):
+            if not kept:
+                os.rmdir(path)
+        # Through a hard link, the next run would write to the stored output of this one.
+        elif not kept or status.st_nlink > 1 or status.st_mode != originals[original].st_mode:
+            os.unlink(path)
+    copy_missing(inputs, folder)

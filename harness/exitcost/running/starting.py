@@ -4,17 +4,21 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from exitcost.errors import ExitcostError
-from exitcost.isolation import PrivateView, isolation_problem
+from exitcost.isolation import Changes, PrivateView, isolation_problem
 from exitcost.running import scratch
 from exitcost.support.cache import cache_path
 from exitcost.support.files import discard, is_within, stamp
+from exitcost.support.tree import Entry, describe, status_of
 from exitcost.tracing.footprint import Footprint
 from exitcost.workloads.staging import StagedWorkload
+
+_GRAMINE_UMASK = 0o022
+"""Gramine starts every program with this one, whatever the user's is."""
 
 
 @contextmanager
@@ -31,15 +35,28 @@ def work_folder() -> Iterator[tuple[Path, str | None]]:
         discard(folder)
 
 
+@contextmanager
+def _gramine_umask(*, private: bool) -> Iterator[None]:
+    """Give native runs Gramine's umask, or the modes of their files would differ for that alone.
+
+    Runs that are not `private` can reach real files, so they also keep what the user's forbids.
+    """
+    users = os.umask(0o077)
+    os.umask(_GRAMINE_UMASK if private else _GRAMINE_UMASK | users)
+    try:
+        yield
+    finally:
+        os.umask(users)
+
+
 @dataclass
 class Site:
     """Where one run takes place. Without a view, that is among the real files."""
 
     staged: StagedWorkload
     view: PrivateView | None
-    hidden: Sequence[Path] = ()
-    changed_users_files: bool = False
-    _prepared: dict[str, object] = field(default_factory=dict)
+    _prepared: dict[str, tuple[Entry, object]] = field(default_factory=dict)
+    """The entry of each name that `prepare` changed, and its stamp if that wrote it."""
 
     @property
     def namespaces(self) -> tuple[int, ...]:
@@ -53,19 +70,36 @@ class Site:
         """Run the workload's `prepare`, whose files are no output."""
         if command := self.staged.workload.prepare:
             self.staged.shell(command, "prepare", self.namespaces)
-            self._prepared = {path: stamp(place) for path, place in self.written().items()}
+            made = self.changes()
+            self._prepared = {
+                path: (entry, _version(made, path)) for path, entry in made.entries.items()
+            }
 
-    def written(self) -> dict[str, Path]:
-        """Each file that was written, and where to read it."""
-        files, staged = {}, self.staged
-        if self.view:
-            changes = self.view.changes()
-            files = dict(changes.written)
-            gone = (p for p in changes.removed if not any(is_within(p, h) for h in self.hidden))
-            self.changed_users_files = changes.added_or_altered or any(gone)
-        if staged.inputs:
-            files |= {str(p): p for p in scratch.changed_files(staged.directory, staged.inputs)}
-        return {p: place for p, place in files.items() if stamp(place) != self._prepared.get(p)}
+    def changes(self) -> Changes:
+        """Find what the run has changed since `prepare`."""
+        found = self.view.changes() if self.view else Changes({}, {}, needs_real_run=False)
+        written, entries = dict(found.written), dict(found.entries)
+        if self.staged.inputs:
+            in_scratch = scratch.changes(self.staged.directory, self.staged.inputs)
+            written |= in_scratch.written
+            entries |= in_scratch.entries
+        now = Changes(written, entries, found.needs_real_run)
+        for path, (entry, version) in self._prepared.items():
+            if path not in entries:  # the run undid what `prepare` did
+                entries[path] = describe(path, status_of(path))
+            elif _version(now, path) == version and entries[path].kind == entry.kind:
+                written.pop(path, None)
+                if entries[path].mode != entry.mode:
+                    entries[path] = replace(entries[path], earlier_mode=entry.mode)
+                elif entries[path].target == entry.target:
+                    del entries[path]
+        return now
+
+
+def _version(changes: Changes, path: str) -> object:
+    """The size and time of a file that was written, and otherwise None."""
+    found = stamp(changes.written[path]) if path in changes.written else None
+    return found and found[:2]
 
 
 class StartingState:
@@ -124,7 +158,8 @@ class StartingState:
     def site(self, folder: Path, shared: Sequence[Path] = ()) -> Iterator[Site]:
         """For any other run. What it writes is kept in `folder`, except to the `shared` folders."""
         if self.problem:
-            yield self.real_site()
+            with _gramine_umask(private=False) if self._staged.inputs else nullcontext():
+                yield self.real_site()
             return
         self._reset()
         staged, footprint = self._staged, self._footprint
@@ -135,12 +170,12 @@ class StartingState:
             warm=footprint.written,
             folders=[str(staged.directory), *map(os.path.dirname, footprint.written)],
         )
-        with view:
+        with view, _gramine_umask(private=True):
             view.hide(self.hidden)
             view.look_up(
                 footprint.read | footprint.programs | footprint.inspected, folder / "names"
             )
-            site = Site(staged, view, self.hidden)
+            site = Site(staged, view)
             if self._repeats_prepare:
                 site.prepare()
             yield site
