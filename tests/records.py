@@ -7,7 +7,7 @@ from pathlib import Path
 from exitcost.analysis.summaries import summarise
 from exitcost.results.lines import from_line
 from exitcost.results.runs import FORMAT
-from helpers import ROOT
+from helpers import ROOT, stored
 
 SAMPLE = ROOT / "analysis" / "sample"
 
@@ -32,6 +32,20 @@ def runs(mode, times, *, eexit=None, config=None, **fields):
         yield record | fields
 
 
+NOISE = [1.0, 1.01, 0.99, 1.02, 0.98, 1.0, 1.01]
+
+
+def served(mode, rate, p99_s=0.01, exits=3, noise=NOISE, errors=None, **fields):
+    """A load that always lasts 3 s, as wrk's does."""
+    for record, factor in zip(runs(mode, [3.0] * len(noise), **fields), noise, strict=True):
+        requests = round(3 * rate * factor)
+        report = {"requests": requests, "throughput": rate * factor, "p99_s": p99_s * factor}
+        counts = record["counts"] and record["counts"] | dict.fromkeys(
+            ("eenter", "eexit"), exits * requests
+        )
+        yield record | {"served": report | {"errors": errors}, "counts": counts}
+
+
 def summaries(*groups):
     """The rows of these runs."""
     return summarise(from_line(record, {}) for group in groups for record in group)
@@ -42,6 +56,15 @@ def save(folder, *groups):
     lines = (json.dumps(record) + "\n" for group in groups for record in group)
     Path(folder, "runs.jsonl").write_text("".join(lines))
     return folder
+
+
+def agree_with_any_time(folder):
+    """So that a command resumes this store however busy the machine is. It needs two runs."""
+    lines = stored(folder)
+    for run in lines:
+        if (run["mode"], run["kind"]) == ("native", "run"):
+            run["wall_s"] = 1000 if run["round"] % 2 else 1e-6
+    save(folder, lines)
 
 
 TARGET = {"compute": 2.0, "syscall": 100.0, "send": 1500.0}

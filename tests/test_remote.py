@@ -18,6 +18,7 @@ from exitcost.remote.slurm import queued_jobs
 from exitcost.results.tunings import stored_tunings
 from exitcost.support.process import ProcessTree
 from helpers import EXITCOST, answer, eventually, exitcost, processes_in, refusal, stored, write
+from records import agree_with_any_time
 
 WORKLOAD = 'files = ["nap.sh"]\ncommand = "./nap.sh"'
 
@@ -101,10 +102,11 @@ def test_run_on_a_host_is_brought_back_and_resumes_after_a_kill(ssh, workload):
         "o",
     ]
     child = subprocess.Popen([*EXITCOST, *command], env=os.environ | ssh)
-    eventually(lambda: len(stored("o")) >= 3)
+    eventually(lambda: sum(run["kind"] == "run" for run in stored("o")) >= 2)
     child.kill()
     child.wait()
     eventually(lambda: not processes_in(ssh["FAR_CACHE"]), 10)
+    agree_with_any_time("o")
     before = stored("o")
     done = exitcost(*command, "--json", env=ssh)
     assert "Provisional, after the warm-up: sgx: " in done.stderr
@@ -238,6 +240,7 @@ def test_sweep_on_slurm_keeps_a_baseline_in_each_job_and_resumes(slurm, workload
     assert [row["mode"] for row in rows] == ["native", *["sgx"] * 4, "native", *["sgx"] * 2]
     assert all(row["slowdown"] for row in rows)
     assert all("--exclusive" in script.read_text() for script in Path("o/slurm").glob("*.sh"))
+    agree_with_any_time("o")
     answer(*command, "--runs", "3", env=slurm)
     assert sorted(run["round"] for run in stored("o") if run["kind"] == "run") == [0, 0, 1, 1, 2, 2]
     assert "Slurm refused" in refusal(*command, "--sbatch", "partition=none", env=slurm)

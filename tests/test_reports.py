@@ -16,7 +16,7 @@ from exitcost.analysis.summaries import load_summaries
 from exitcost.reporting import plots
 from exitcost.reporting.hardware import errors
 from exitcost.reporting.tables import results_table
-from helpers import ROOT, answer, exitcost, refusal, write
+from helpers import ROOT, exitcost, refusal, write
 from records import SAMPLE, runs, save, summaries, template
 
 STEADY = [1.0, 1.01, 0.99, 1.02, 0.98]
@@ -55,39 +55,6 @@ def test_exitless_that_is_slower_is_named(factor, advised):
     )
     rows = summaries(runs("native", STEADY), runs("sgx", times(2)), exitless)
     assert ("exitless_slower" in {item.id for item in advise(rows[2], rows)}) == advised
-
-
-@pytest.mark.parametrize(
-    ("new", "options", "code"),
-    [
-        ({"times": STEADY}, [], 0),
-        ({"times": times(1.3)}, [], 1),
-        ({"times": times(1.3)}, ["--fail-above", "50%"], 0),
-        ({"times": times(1.3)}, ["--exits-only"], 0),
-        ({"times": [0.7, 0.9, 1.2, 1.5, 1.9]}, [], 0),
-        ({"times": STEADY, "eexit": 1300}, [], 1),
-        ({"times": times(0.5), "eexit": 500}, [], 0),
-        ({"times": STEADY, "status": "failed", "cause": "why"}, [], 1),
-    ],
-)
-def test_compare_fails_only_on_a_real_regression(new, options, code):
-    save("old", runs("sgx", STEADY, eexit=1000))
-    save("new", runs("sgx", **{"eexit": 1000} | new))
-    assert answer("compare", "old", "new", *options, code=code)["regression"] == bool(code)
-
-
-@pytest.mark.parametrize(
-    ("field", "warning"),
-    [
-        ({"evidence": "measured"}, "evidence differs"),
-        ({"host": template("sgx")["host"] | {"cpu": "Other"}}, "machine differs"),
-    ],
-)
-def test_compare_warns_when_the_ground_has_changed(field, warning):
-    done = exitcost(
-        "compare", save("old", runs("sgx", STEADY)), save("new", runs("sgx", times(2), **field))
-    )
-    assert warning in done.stderr and "+100.0%" in done.stdout
 
 
 def test_report_is_offline_and_leads_with_the_answer():

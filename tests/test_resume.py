@@ -10,15 +10,19 @@ from pathlib import Path
 
 import pytest
 
+from exitcost.analysis.summaries import load_summaries
+from exitcost.experiments.resuming import agree
+from exitcost.results.runs import Outcome
 from helpers import EXITCOST, answer, eventually, exitcost, processes_in, refusal, stored, write
+from records import agree_with_any_time, runs, save
 
 RUN = ["run", "--mode", "native", "--out", "o"]
 
 
 def rounds():
-    return sorted(
-        run["round"] for run in stored("o") if run["kind"] == "run" and run["status"] == "ok"
-    )
+    """Those of the last attempt, as a busy machine can make a resumed command begin afresh."""
+    done = [run for run in stored("o") if run["kind"] == "run" and run["status"] == "ok"]
+    return sorted(run["round"] for run in done if run["stage"] == done[-1]["stage"])
 
 
 def start(*arguments):
@@ -37,9 +41,11 @@ def test_interrupted_run_goes_on_where_it_stopped(tmp_path, how, code):
     child.send_signal(how)
     assert "Traceback" not in child.communicate()[1] and child.returncode == code
     eventually(lambda: not processes_in(tmp_path), 5)
+    agree_with_any_time("o")
     before = stored("o")
     exitcost(*command)
     assert rounds() == list(range(12)) and stored("o")[: len(before)] == before
+    assert {run["stage"] for run in stored("o")} == {"main"}
 
 
 @pytest.mark.needs("redis-server", "redis-benchmark")
@@ -53,6 +59,31 @@ def test_kills_at_random_moments_leave_no_server(cache):
         eventually(lambda: not processes_in(cache), 5)
     exitcost(*command)
     assert rounds() == list(range(12))
+
+
+@pytest.mark.parametrize(
+    ("fresh", "agrees"),
+    [([1.0, 1.08], True), ([0.95, 3, 1], True), ([0.8, 0.8], False), ([1.3, 1.3, 1], False)],
+)
+def test_one_stray_run_neither_makes_nor_breaks_an_agreement(fresh, agrees):
+    earlier = [Outcome(wall_s=seconds) for seconds in (0.5, 0.98, 1.0, 1.0, 1.02, 1.01, 4.0)]
+    assert agree(earlier, [Outcome(wall_s=float(seconds)) for seconds in fresh]) == agrees
+
+
+def test_stored_runs_that_no_longer_hold_are_kept_but_not_used():
+    exitcost(*RUN, "--runs", "2", "--", "true")
+    save("o", before := [run | {"wall_s": 1000} for run in stored("o")])
+    command = ["estimate", "--out", "o", "--runs", "2", "--require", "time>=100s", "--", "true"]
+    assert "measured afresh" in exitcost(*command, code=1).stderr
+    assert stored("o")[: len(before)] == before
+    assert [row.stage for row in load_summaries("o")] == ["main+2", "main+2"]
+
+
+def test_row_is_never_divided_by_the_native_runs_of_another_folder():
+    save("a", runs("native", [9] * 3), runs("sgx", [18] * 3, config="small"))
+    save("b", runs("native", [1] * 3), runs("sgx", [4] * 3, config="large"))
+    found = [(row.median_s, round(row.slowdown)) for row in load_summaries("a", "b")]
+    assert found == [(9, 1), (18, 2), (1, 1), (4, 4)]
 
 
 def test_half_written_line_does_no_harm():
@@ -84,6 +115,7 @@ def test_changed_program_input_or_profile_is_never_pooled():
     def run(*options):
         rows = answer("estimate", "--out", "o", "--runs", "2", *options, "--", "./tool")["results"]
         assert rows[0]["runs"] == 2
+        agree_with_any_time("o")
         return rows[1]["config"]
 
     write("tool", "#!/bin/sh\ncat data\n", 0o755)

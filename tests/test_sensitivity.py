@@ -13,6 +13,7 @@ from exitcost.running.memory_watch import MemoryWatch, small_pages
 from exitcost.support.sizes import MIB
 from exitcost.tracing.strace import strace_problem
 from helpers import ROOT, answer, eventually, exitcost, refusal, rows_by_mode, stored, write
+from records import agree_with_any_time
 
 can_switch = pytest.mark.skipif(bool(store_bypass_problem()), reason="SSBD cannot be switched")
 can_trace = pytest.mark.skipif(bool(strace_problem()), reason="programs cannot be traced")
@@ -103,6 +104,7 @@ def test_an_estimate_is_predicted_for_each_machine_and_resumes():
     def extra():
         return [run for run in stored("out") if run["kind"] in ("speed", "store_bypass", "memory")]
 
+    agree_with_any_time("out")
     before, shown = extra(), exitcost("estimate", *command).stdout
     assert before and extra() == before
     assert "Machines for true" in shown and old["smallest_size"] in shown

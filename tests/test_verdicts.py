@@ -1,6 +1,8 @@
-"""Targets, comparisons, scaling and the report of a service, from runs with chosen figures."""
+"""Targets, scaling and the report of a service, from runs with chosen figures."""
 
 import contextlib
+import random
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,23 +12,11 @@ from hypothesis import strategies as st
 from exitcost import ExitcostError
 from exitcost.analysis.breakdown import breakdown
 from exitcost.analysis.scaling import scalings
-from exitcost.analysis.targets import Target
+from exitcost.analysis.targets import Target, exit_code, judge_all
+from exitcost.experiments.settling import LOOKS, rows_in_doubt
 from exitcost.results.targets import keep_targets
-from helpers import answer, exitcost
-from records import runs, save, summaries
-
-NOISE = [1.0, 1.01, 0.99, 1.02, 0.98, 1.0, 1.01]
-
-
-def served(mode, rate, p99_s=0.01, exits=3, noise=NOISE, **fields):
-    """A load that always lasts 3 s, as wrk's does."""
-    for record, factor in zip(runs(mode, [3.0] * len(noise), **fields), noise, strict=True):
-        requests = round(3 * rate * factor)
-        report = {"requests": requests, "throughput": rate * factor, "p99_s": p99_s * factor}
-        counts = record["counts"] and record["counts"] | dict.fromkeys(
-            ("eenter", "eexit"), exits * requests
-        )
-        yield record | {"served": report, "counts": counts}
+from helpers import answer, exitcost, stored, write
+from records import MACHINE, NOISE, extra_runs, runs, save, served, summaries, usage
 
 
 def test_slowdown_and_breakdown_of_a_service_are_those_of_one_request():
@@ -92,33 +82,94 @@ def test_any_text_is_a_target_or_refused(pieces):
         assert Target.parse("".join(pieces)).limit >= 0
 
 
+def judged(texts, *groups):
+    return judge_all(list(map(Target.parse, texts)), summaries(*groups))
+
+
+def taking(seconds, mode="sgx", **fields):
+    return list(runs(mode, [seconds * factor for factor in NOISE], **fields))
+
+
+SKIPPED = {"status": "skipped", "cause": "no Gramine"}
+ENDS_WITH_1 = {"native_exit_code": 1, "accepts_any_exit_code": True}
+
+
 @pytest.mark.parametrize(
-    ("new", "verdict"),
+    ("targets", "row", "code"),
     [
-        ({}, "ok"),
-        ({"rate": 4000}, "ok"),
-        ({"rate": 1000}, "REGRESSION"),
-        ({"p99_s": 0.02}, "REGRESSION"),
-        ({"exits": 4}, "REGRESSION"),
-        ({"rate": 1000, "noise": [1]}, "too few runs to tell"),
-        ({"noise": [0.7, 1.0, 1.3]}, "too few runs to tell"),
+        (["slowdown<=3", "time<=3s"], {}, 0),
+        (["slowdown<=2"], {}, 3),
+        (["slowdown<=3", "p99<=1s"], {}, 3),
+        (["slowdown<=2", "p99<=1s", "time<=1s"], {}, 1),
+        (["slowdown<=3"], {"mode": "direct"}, 3),
+        (["slowdown<=3"], SKIPPED, 3),
+        (["slowdown<=3"], {"mode": "direct", **SKIPPED}, 3),
+        (["slowdown<=3"], ENDS_WITH_1, 3),
+        (["slowdown<=3"], {"native_exit_code": 1}, 0),
     ],
 )
-def test_compare_gates_on_throughput_p99_and_exits_per_request(new, verdict):
-    save("old", served("sgx", 2000))
-    save("new", served("sgx", **{"rate": 2000} | new))
-    (change,) = answer("compare", "old", "new", code=int(verdict == "REGRESSION"))["changes"]
-    assert change["verdict"] == verdict
+def test_require_passes_only_what_an_enclave_was_shown_to_meet(targets, row, code):
+    native = runs("native", [1.0] * len(NOISE))
+    assert exit_code(judged(targets, native, taking(2, **row))) == code
 
 
-def test_compare_writes_a_summary_for_a_pull_request():
-    folders = save("old", served("sgx", 2000)), save("new", served("sgx", 1000))
-    text = exitcost("compare", *folders, "--markdown", code=1).stdout
-    assert (
-        text.startswith("### SGX cost: a regression")
-        and "| -50.0% |" in text
-        and "emulated" in text
+@pytest.mark.parametrize(("seconds", "best", "every"), [(1, 0, 1), (2, 3, 1), (3, 1, 1)])
+def test_sweep_exits_by_its_best_row(seconds, best, every):
+    verdicts = judged(["time<=2s"], taking(4, config="a"), taking(seconds, config="b"))
+    assert (exit_code(verdicts, any_row=True), exit_code(verdicts)) == (best, every)
+
+
+def test_runs_with_a_figure_of_0_count_too():
+    load = served("sgx", 9, noise=[0, 0, 0, 0, 0, 1, 1])
+    assert judged(["p99>=5ms"], load)[0].verdict == "too close to call"
+
+
+def test_no_rounds_are_spent_on_a_range_that_they_cannot_narrow():
+    native = taking(1, "native", usage=usage(1, 1))
+    rows = summaries(native, taking(2, usage=usage(2, 1), profile=MACHINE), extra_runs())
+    target = Target.parse(f"slowdown<={rows[1].predicted.slowdown:.3f}")
+    assert "more runs do not narrow" in target.judge(rows[1]).reason
+    assert rows_in_doubt([target], rows) == []
+    rows = summaries(runs("native", [1.0] * 7), taking(2))
+    assert rows_in_doubt([Target.parse("slowdown<=2")], rows) == rows[1:]
+    assert rows_in_doubt([Target.parse("slowdown<=2"), Target.parse("time<1s")], rows) == []
+
+
+@pytest.mark.parametrize("first", [3, 10])
+@pytest.mark.parametrize(("limit", "most_met", "fewest_missed"), [(1, 0.08, 0), (0.95, 0.01, 0.9)])
+def test_looking_again_keeps_false_verdicts_rare(first, limit, most_met, fewest_missed):
+    """The true time is 1 s, and runs vary by 10%. A verdict of "met" is always false."""
+    dice, target, (row,) = random.Random(0), Target.parse(f"time<{limit}s"), summaries(taking(1))
+    verdicts, trials = Counter(), 1000
+    for _ in range(trials):
+        times = [dice.lognormvariate(0, 0.1) for _ in range(LOOKS[-1])]
+        for look in (first, *LOOKS):
+            so_far = row.model_copy(update={"times_s": times[:look]})
+            if not rows_in_doubt([target], [so_far]):
+                break
+        verdicts[target.judge(so_far).verdict] += 1
+    assert verdicts["met"] <= most_met * trials
+    assert verdicts["missed"] >= fewest_missed * trials
+
+
+@pytest.mark.gramine
+@pytest.mark.needs("cc")
+def test_rounds_are_added_until_a_target_is_decided():
+    """One round gives no interval, so it leaves any target too close to call."""
+    patch = (
+        "import exitcost.cli.measure as m, exitcost.experiments.settling as s\n"
+        "m._MOST_RUNS, s.LOOKS = 1, (6, 7)\n"
     )
+    write("sitecustomize.py", patch)
+    options = ["--mode", "sgx", "--sgx", "emulator", "--out", "o", "--require", "startup<=60min"]
+    result = answer("run", *options, "--", "true", env={"PYTHONPATH": "."})
+    assert result["targets"][0]["verdict"] == "met" and result["results"][0]["runs"] == 6
+    assert sum(run["kind"] == "run" for run in stored("o")) == 12
+
+
+def test_command_that_ran_no_enclave_cannot_pass():
+    options = ["--mode", "native", "--runs", "1", "--require", "slowdown<=3", "--", "true"]
+    assert "No enclave ran" in exitcost("run", *options, code=3).stderr
 
 
 def test_loading_is_told_from_working():

@@ -12,7 +12,7 @@ from exitcost.experiments.options import Outlook
 from exitcost.experiments.pace import duration, rounds_for
 from exitcost.tracing.strace import strace_problem
 from helpers import exitcost, stored, write
-from records import MACHINE, extra_runs, runs, summaries, usage
+from records import MACHINE, agree_with_any_time, extra_runs, runs, summaries, usage
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,7 @@ def test_the_count_comes_from_the_warm_up_and_a_resume_keeps_to_it():
     command = ["run", "--mode", "native", "--out", "out", "--", "true"]
     subprocess.run([sys.executable, "hurried.py", *command], check=True, timeout=300)
     assert len(timed()) == 3
+    agree_with_any_time("out")
     assert "Timing" not in exitcost(*command).stderr
     assert len(timed()) == 3
     assert "in 4 rounds" in exitcost("run", "--runs", "4", *command[1:]).stderr

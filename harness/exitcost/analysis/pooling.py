@@ -41,9 +41,11 @@ class Pool:
         self.apart: dict[RunKind, Outcome] = {}
         self.warnings: dict[str, None] = {}
         self.varies: set[str] = set()
+        self.last_run = ""
 
     def add(self, run: RunRecord) -> None:
         kind, outcome = run.kind, run.outcome
+        self.last_run = run.time
         self.observations.add(run)
         if kind in EXTRA_KINDS:
             return
@@ -83,6 +85,7 @@ class Pool:
         if self.client_limited > runs / 2:
             warnings.append(_CLIENT_LIMITED.format(self.configuration.label))
         known = dict(self.configuration, runs=runs, wrong_runs=wrong, warnings=warnings)
+        known["last_run"] = self.last_run
         if failed := next(iter([*self.wrong, *self.failed.values()]), None):
             failure = failed.failure
             if failure and wrong and runs:

@@ -39,7 +39,7 @@ def along_knobs(rows: Sequence[Summary]) -> Iterator[tuple[str, list[Summary]]]:
         for knob, value in row.knobs.items():
             if not isinstance(value, str):
                 others = row.knobs | {knob: None}
-                key = digest(row.app, row.label, row.basis, row.host.id, row.stage, others)
+                key = digest(row.app, row.label, row.basis, row.host.id, row.first_stage, others)
                 lines[knob, key][value] = row
     for (knob, _), line in lines.items():
         if len(line) > 1:

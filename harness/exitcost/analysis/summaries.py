@@ -1,6 +1,6 @@
 """From raw runs to one row for each configuration."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,8 +10,8 @@ from exitcost.analysis.sampled import with_sampled_parts
 from exitcost.analysis.slowdown import against, looks_time_limited
 from exitcost.analysis.summary import Summary
 from exitcost.core.terms import Mode
-from exitcost.results.runs import RunRecord
-from exitcost.results.store import stored_records
+from exitcost.results.runs import RunRecord, stage_name
+from exitcost.results.store import stores_in
 
 
 def summarise(runs: Iterable[RunRecord]) -> list[Summary]:
@@ -58,9 +58,23 @@ CONFIRM_STAGE = "confirm-"
 """Starts the name of each of its confirmations, of which the last one stands."""
 
 
+def _without_remeasured(rows: Sequence[Summary]) -> list[Summary]:
+    """The last attempt at a row stands. An earlier native row stays while others divide by it."""
+    last = Counter[tuple[str, str]]()
+    for row in rows:
+        last[row.config, row.first_stage] = max(last[row.config, row.first_stage], row.attempt)
+    standing = {row.key for row in rows if row.attempt == last[row.config, row.first_stage]}
+    baselines = {row.baseline_key for row in rows if row.key in standing}
+    return [
+        row
+        for row in rows
+        if row.key in standing or (row.mode == Mode.NATIVE and row.baseline_key in baselines)
+    ]
+
+
 def presentable(rows: Iterable[Summary]) -> list[Summary]:
     """The rows worth showing, with each workload's native, direct and SGX rows together."""
-    shown = [row for row in rows if row.stage != SEARCH_STAGE]
+    shown = _without_remeasured([row for row in rows if row.first_stage != SEARCH_STAGE])
     last = {
         (row.series, row.basis): row.stage
         for row in shown
@@ -86,5 +100,18 @@ def presentable(rows: Iterable[Summary]) -> list[Summary]:
 
 
 def load_summaries(*folders: str | Path) -> list[Summary]:
-    """The presentable rows of these results folders."""
-    return presentable(summarise(stored_records(*folders)))
+    """The presentable rows of these results folders.
+
+    Nothing has shown that the native runs of two folders agree. So where they hold the same
+    workload, the later folder counts as a further attempt, and keeps its own baseline.
+    """
+    rows: list[Summary] = []
+    attempts = Counter[tuple[str, str]]()
+    for store in stores_in(*folders):
+        earlier = attempts.copy()
+        for row in summarise(store.records()):
+            key = row.series, row.first_stage
+            attempt = earlier[key] + row.attempt
+            attempts[key] = max(attempts[key], attempt)
+            rows.append(row.model_copy(update={"stage": stage_name(row.first_stage, attempt)}))
+    return presentable(rows)

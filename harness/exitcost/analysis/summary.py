@@ -16,6 +16,8 @@ class Summary(Configuration):
     failure: Failure | None = None
     runs: int = 0
     wrong_runs: int = 0
+    last_run: str = ""
+    """When its latest run ended."""
     median_s: float | None = None
     slowdown: float | None = None
     slowdown_ci: tuple[float, float] | None = None

@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
-from exitcost.analysis.statistics import Ratio
+from exitcost.analysis.statistics import Ratio, median_interval
 from exitcost.analysis.summary import Summary
-from exitcost.core.terms import Mode, Status
+from exitcost.core.terms import ExitCode, Mode, Status
 from exitcost.errors import ExitcostError, suggestion
 
 Interval = tuple[float, float]
@@ -19,6 +20,16 @@ _PREDICTED = ("slowdown", "throughput", "time", "p50", "p99")
 _COUNTED = {"": 1.0, "k": 1e3}
 _TARGET = re.compile(
     r"([a-z][\w.-]*)\s*([<>])=?\s*(\d{1,12}(?:\.\d{1,9})?|\.\d{1,9})\s*([^\s\d.,][^\s]*)?"
+)
+_TOO_FEW_RUNS = "The runs so far do not settle it. Give a larger --runs."
+_WIDE_RANGE = (
+    "The limit lies within the range of the prediction or estimate, which more runs do not narrow. "
+    "SGX hardware, or a profile from `exitcost calibrate`, can tell more."
+)
+_NO_FIGURE = "Neither the client nor the evidence gives this figure."
+_MAY_HAVE_CRASHED = (
+    "The program exits with code {0} in every mode, so it may not have done its work. If that "
+    "code is right, put `exit_code = {0}` in a workload file (`exitcost init`)."
 )
 
 
@@ -33,6 +44,9 @@ class Verdict(StrEnum):
 
 def _of_runs(value: float | None, runs: Sequence[float]) -> Figure:
     """On a logarithmic scale, as ratios are, so that no end is below nought."""
+    if 0 in runs:  # which has no logarithm
+        ends = median_interval(runs)
+        return value, ends and (max(0.0, ends[0]), ends[1])
     ratio = Ratio.of(runs, [1] * len(runs))
     return value, ratio.interval if ratio else None
 
@@ -59,33 +73,49 @@ def _errors(row: Summary) -> Figure:
     return row.errors, None if row.errors is None else (row.errors, row.errors)
 
 
+def _exits_per_request(row: Summary) -> Figure:
+    """Hardware counts exits in one run, apart from the timed ones, so that count has to do."""
+    value = row.eexit_per_request
+    if row.as_on_hardware and value is not None:
+        return value, (value, value)
+    return _of_runs(value, row.service.eexits)
+
+
 _FIGURES: dict[str, tuple[Callable[[Summary], Figure], dict[str, float]]] = {
     "throughput": (_throughput, _COUNTED | {"/s": 1, "rps": 1, "k/s": 1e3}),
     "p50": (lambda row: _of_runs(row.p50_s, row.service.p50s_s), _SECONDS),
     "p99": (lambda row: _of_runs(row.p99_s, row.service.p99s_s), _SECONDS),
     "errors": (_errors, _COUNTED),
-    "exits_per_request": (lambda r: _of_runs(r.eexit_per_request, r.service.eexits), _COUNTED),
+    "exits_per_request": (_exits_per_request, _COUNTED),
     "slowdown": (lambda row: (row.slowdown, row.slowdown_ci), {"": 1, "x": 1}),
     "time": (_time, _SECONDS),
     "startup": (lambda row: _of_runs(row.startup_s, row.startups_s), _SECONDS),
 }
 
 
-def predicted_figure(row: Summary, name: str) -> Figure | None:
+def _modelled(row: Summary, name: str) -> tuple[float, Interval] | None:
     """On the predicted machine, where times and latencies change as the time of a request does."""
     if not (row.predicted and row.cost_s and name in _PREDICTED):
         return None
-    ahead, (value, interval) = row.predicted, _FIGURES[name][0](row)
+    ahead, (value, _) = row.predicted, _FIGURES[name][0](row)
     if name == "slowdown":
         return ahead.slowdown, ahead.range
     if not value:
         return None
     power = -1 if name == "throughput" else 1
     middle, *ends = (value * (s / row.cost_s) ** power for s in (ahead.time_s, *ahead.time_range_s))
-    low, high = sorted(ends)
-    if name in ("p50", "p99") and interval:  # which also vary from run to run
-        low, high = min(low, middle * interval[0] / value), max(high, middle * interval[1] / value)
-    return middle, (low, high)
+    return middle, (min(ends), max(ends))
+
+
+def predicted_figure(row: Summary, name: str) -> Figure | None:
+    """With the model's range. That of a latency also covers how it varies from run to run."""
+    modelled = _modelled(row, name)
+    if not modelled or name not in ("p50", "p99"):
+        return modelled
+    (middle, (low, high)), (value, interval) = modelled, _FIGURES[name][0](row)
+    if not (value and interval):
+        return middle, None
+    return middle, (min(low, middle * interval[0] / value), max(high, middle * interval[1] / value))
 
 
 @dataclass(frozen=True)
@@ -101,6 +131,14 @@ class Judged:
     value: float | None
     interval: Interval | None
     evidence: str
+    mode: Mode
+    reason: str | None
+    """Why the target is neither met nor missed."""
+
+    @property
+    def needs_more_runs(self) -> bool:
+        """Whether further rounds may decide it."""
+        return self.reason == _TOO_FEW_RUNS
 
 
 @dataclass(frozen=True)
@@ -133,18 +171,32 @@ class Target:
             raise ExitcostError(f"--require {text} has no unit that suits {name}. Use {choices}.")
         return cls(text.strip(), name, sign == ">", "=" in plain, float(number) * units[unit])
 
+    def _verdict(
+        self, row: Summary, value: float | None, interval: Interval | None
+    ) -> tuple[Verdict, str | None]:
+        if row.is_failure:
+            return Verdict.MISSED, None
+        if row.status == Status.SKIPPED:
+            return Verdict.UNKNOWN, f"The mode was skipped: {row.cause}."
+        if value is None:
+            return Verdict.UNKNOWN, _NO_FIGURE
+        holds = {self._holds(end) for end in interval or ()}
+        if holds == {False}:
+            return Verdict.MISSED, None
+        if row.may_have_crashed:
+            return Verdict.UNKNOWN, _MAY_HAVE_CRASHED.format(row.native_exit_code)
+        if holds == {True}:
+            return Verdict.MET, None
+        modelled = _modelled(row, self.figure)
+        if row.estimate or (modelled and len(set(map(self._holds, modelled[1]))) > 1):
+            return Verdict.TOO_CLOSE, _WIDE_RANGE
+        return Verdict.TOO_CLOSE, _TOO_FEW_RUNS
+
     def judge(self, row: Summary) -> Judged:
         """A failed row misses every target."""
         ahead = predicted_figure(row, self.figure)
         value, interval = ahead or (_FIGURES[self.figure][0](row) if row.ok else (None, None))
-        holds = {self._holds(end) for end in interval or ()}
-        verdict = Verdict.TOO_CLOSE
-        if row.is_failure or holds == {False}:
-            verdict = Verdict.MISSED
-        elif value is None:
-            verdict = Verdict.UNKNOWN
-        elif holds == {True}:
-            verdict = Verdict.MET
+        verdict, reason = self._verdict(row, value, interval)
         return Judged(
             self.text,
             self.figure,
@@ -155,6 +207,8 @@ class Target:
             value,
             interval,
             row.predicted.label if ahead and row.predicted else row.basis,
+            row.mode,
+            reason,
         )
 
     def _holds(self, value: float) -> bool:
@@ -167,6 +221,25 @@ class Target:
 
 def judge_all(targets: Sequence[Target], rows: Sequence[Summary]) -> list[Judged]:
     """On the SGX rows or, if none was asked for, those of the nearest mode."""
-    modes = {row.mode for row in rows if row.status != Status.SKIPPED or row.mode == Mode.SGX}
+    modes = {row.mode for row in rows}
     last = next((mode for mode in reversed(Mode) if mode in modes), None)
     return [target.judge(row) for row in rows if row.mode == last for target in targets]
+
+
+def _code_of(judged: Judged) -> ExitCode:
+    if judged.verdict == Verdict.MISSED:
+        return ExitCode.FAILS
+    if judged.verdict == Verdict.MET and judged.mode == Mode.SGX:
+        return ExitCode.HOLDS
+    return ExitCode.CANNOT_TELL
+
+
+def exit_code(verdicts: Iterable[Judged], *, any_row: bool = False) -> ExitCode:
+    """A miss outranks a doubt. With `any_row`, it is enough that one row meets every target."""
+    rank = [ExitCode.HOLDS, ExitCode.CANNOT_TELL, ExitCode.FAILS].index
+    by_row = defaultdict(list)
+    for judged in verdicts:
+        by_row[judged.config].append(_code_of(judged))
+    codes = [max(of_row, key=rank) for of_row in by_row.values()]
+    choose = min if any_row else max
+    return choose(codes, key=rank, default=ExitCode.HOLDS)

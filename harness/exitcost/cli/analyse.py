@@ -8,7 +8,14 @@ from pathlib import Path
 import click
 
 from exitcost.cli import parameters
+from exitcost.core.terms import ExitCode
 from exitcost.errors import ExitcostError
+
+_OUTCOMES = {
+    ExitCode.HOLDS: "no regression",
+    ExitCode.FAILS: "a regression",
+    ExitCode.CANNOT_TELL: "not settled",
+}
 
 
 @click.command()
@@ -110,44 +117,44 @@ def report(folders: tuple[Path, ...], output: Path | None) -> None:
 def compare(
     old: Path, new: Path, fail_above: str, exits_only: bool, markdown: bool, as_json: bool
 ) -> int:
-    """Compare two results folders, and exit with 1 on a real regression."""
+    """Compare two results folders.
+
+    Exits with 1 on a regression, and with 3 if the runs cannot rule one out.
+    """
     from exitcost.analysis.compare import compare as compare_rows
     from exitcost.analysis.summaries import load_summaries
     from exitcost.cli.console import Terminal
     from exitcost.reporting.verdicts import comparison_table
 
-    percent = re.fullmatch(r"\s*(\d{1,6}(?:[.,]\d+)?)\s*(%?)\s*", fail_above, re.ASCII)
+    percent = re.fullmatch(r"\s*(\d{1,6}(?:\.\d+|,\d{1,2})?)\s*(%?)\s*", fail_above, re.ASCII)
     limit = float(percent[1].replace(",", ".")) if percent else None
     if not percent or limit is None or (0 < limit < 1 and not percent[2]):
         raise ExitcostError(
             f"--fail-above {fail_above} is not clearly a percentage. Write it like 10%."
         )
-    changes, notes = compare_rows(
+    changes, notes, code = compare_rows(
         load_summaries(old), load_summaries(new), limit / 100, gate_time=not exits_only
     )
     warnings = list(
         dict.fromkeys([*(text for change in changes for text in change.warnings), *notes])
     )
-    regression, terminal = any(change.regression for change in changes), Terminal()
+    terminal = Terminal()
     for warning in warnings:
         terminal.note(warning)
     if as_json:
-        listed = [
-            asdict(change) | {"regression": change.regression, "verdict": change.verdict}
-            for change in changes
-        ]
-        terminal.json({"regression": regression, "changes": listed, "warnings": warnings})
+        listed = [asdict(change) | {"regression": change.regression} for change in changes]
+        outcome = {"regression": code == ExitCode.FAILS, "settled": code != ExitCode.CANNOT_TELL}
+        terminal.json(outcome | {"changes": listed, "warnings": warnings})
     elif markdown:
         from exitcost.reporting.markup import markdown_table
 
         table = comparison_table(changes)
-        open_ = any(change.verdict != "ok" for change in changes)
-        outcome = "a regression" if regression else "not settled" if open_ else "no regression"
-        click.echo(f"### SGX cost: {outcome}\n\nNew against old, with a limit of {limit:g}%.\n")
+        heading = _OUTCOMES[code]
+        click.echo(f"### SGX cost: {heading}\n\nNew against old, with a limit of {limit:g}%.\n")
         click.echo(markdown_table(replace(table, notes=[*table.notes, *warnings])), nl=False)
     else:
         terminal.table(comparison_table(changes))
-    return int(regression)
+    return code
 
 
 COMMANDS = (stats, report, compare)

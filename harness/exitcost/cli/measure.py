@@ -7,6 +7,7 @@ import click
 
 from exitcost.cli import parameters
 from exitcost.cli.parameters import Arguments
+from exitcost.core.terms import ExitCode
 
 _MOST_RUNS, _MOST_TO_ESTIMATE, _MOST_TO_SWEEP = 10, 5, 7
 
@@ -30,10 +31,11 @@ def _offer_gramine(arguments: Arguments) -> None:
 
 
 def _run(arguments: Arguments, most_runs: int) -> int:
+    from exitcost.analysis.targets import exit_code
     from exitcost.cli.arguments import options_from, parse_modes, request_from, run_jobs
     from exitcost.cli.console import Terminal
     from exitcost.cli.outlook import with_outlook
-    from exitcost.cli.results import exit_code, parse_targets, show_rows
+    from exitcost.cli.results import parse_targets, show_rows
     from exitcost.experiments.job import Job
     from exitcost.model.profile import DEFAULT_PROFILE, load_profiles
     from exitcost.running.launcher import variants_of
@@ -51,11 +53,12 @@ def _run(arguments: Arguments, most_runs: int) -> int:
             variants=variants,
             runs=arguments.runs or most_runs,
             fewer_if_long=not arguments.runs,
+            targets=[] if arguments.runs else targets,
             manifest=request.manifest,
         )
         rows = run_jobs([job], options, arguments)
     verdicts = show_rows(terminal, rows, options.out, arguments.as_json, targets)
-    return exit_code(verdicts) or int(any(row.is_failure for row in rows))
+    return ExitCode.FAILS if any(row.is_failure for row in rows) else exit_code(verdicts)
 
 
 @click.command(cls=parameters.TakesProgram)
@@ -109,10 +112,11 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
 
     Each setting takes a list: --rpc-threads 0,4,8 --enclave-size 256M,1G, which is the default.
     """
+    from exitcost.analysis.targets import exit_code
     from exitcost.cli.arguments import options_from, parse_modes, request_from, run_jobs
     from exitcost.cli.console import Terminal
     from exitcost.cli.outlook import with_outlook
-    from exitcost.cli.results import exit_code, parse_targets, show_plan, show_rows
+    from exitcost.cli.results import parse_targets, show_plan, show_rows
     from exitcost.experiments.sweep import axes_to_sweep, plan_grid
 
     targets = parse_targets(arguments.targets)
@@ -127,16 +131,20 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
             arguments.runs or _MOST_TO_SWEEP,
             request.manifest,
             fewer_if_long=not arguments.runs,
+            targets=[] if arguments.runs else targets,
         )
         rows = [] if dry_run else run_jobs(jobs, with_outlook(options, terminal), arguments)
     if dry_run:
         show_plan(terminal, jobs, options.profile, arguments.as_json)
-        return 0
+        if targets:
+            terminal.note("A dry run judges no target, so --require cannot pass.")
+            return ExitCode.CANNOT_TELL
+        return ExitCode.HOLDS
     verdicts = show_rows(terminal, rows, options.out, arguments.as_json, targets, cpu=True)
     points = [row for row in rows if row.mode == rows[-1].mode]
-    return exit_code(verdicts, any_row=True) or int(
-        all(row.is_failure for row in points) or any(row.output_matches is False for row in rows)
-    )
+    if all(row.is_failure for row in points) or any(row.output_matches is False for row in rows):
+        return ExitCode.FAILS
+    return exit_code(verdicts, any_row=True)
 
 
 @click.command(cls=parameters.TakesProgram)
@@ -162,9 +170,10 @@ def tune(arguments: Arguments, allow_insecure: bool) -> int:
     Settings that you give are the baseline to start from.
     """
     from exitcost.analysis.advice import advise
+    from exitcost.analysis.targets import exit_code
     from exitcost.cli.arguments import options_from, perform, request_from
     from exitcost.cli.console import Terminal
-    from exitcost.cli.results import exit_code, judge_and_keep, note_caveats, parse_targets
+    from exitcost.cli.results import judge_and_keep, note_caveats, parse_targets
     from exitcost.cli.shipping import note_risks, show_shipment, tuning_request
     from exitcost.reporting import tables
     from exitcost.reporting.rows import Row
@@ -181,6 +190,7 @@ def tune(arguments: Arguments, allow_insecure: bool) -> int:
             workload=workload,
             settings=settings,
             runs=arguments.runs,
+            targets=[] if arguments.runs else targets,
             allow_insecure=allow_insecure,
             manifest=request.manifest,
             production=folder,
@@ -188,7 +198,7 @@ def tune(arguments: Arguments, allow_insecure: bool) -> int:
         tuned = perform(job, options, arguments)
     tuning, result = tuned.tuning, write_tuning(tuned, options.out)
     note_caveats(terminal, [tuning.tuned])
-    verdicts = judge_and_keep(targets, [tuning.tuned], options.out)
+    verdicts = judge_and_keep(terminal, targets, [tuning.tuned], options.out)
     if arguments.as_json:
         rows, judged = [Row.of(row).to_json() for row in tuning.rows], list(map(asdict, verdicts))
         terminal.json(result | {"results": rows, "targets": judged, "out": str(options.out)})

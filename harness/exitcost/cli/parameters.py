@@ -222,7 +222,8 @@ require = click.option(
     "targets",
     multiple=True,
     metavar="TARGET",
-    help="Exit with 1 if the enclave misses it: 'throughput>=2000', 'p99<=20ms', 'slowdown<=2'.",
+    help="A target such as 'throughput>=2000', 'p99<=20ms' or 'slowdown<=2'. Exit with 1 if the "
+    "enclave misses it, and with 3 if the runs cannot tell.",
 )
 own_manifest = _together(
     click.option(

@@ -8,10 +8,10 @@ from exitcost.analysis.advice import advise
 from exitcost.analysis.answers import answers, by_workload
 from exitcost.analysis.scaling import load_curves, scalings
 from exitcost.analysis.summary import Summary
-from exitcost.analysis.targets import Judged, Target, Verdict, judge_all
+from exitcost.analysis.targets import Judged, Target, judge_all
 from exitcost.cli.console import Terminal
 from exitcost.core.settings import Storage, describe
-from exitcost.core.terms import Evidence
+from exitcost.core.terms import Evidence, Mode
 from exitcost.emulation.emulator import NO_SECURITY
 from exitcost.errors import ExitcostError
 from exitcost.experiments.job import Job
@@ -42,21 +42,14 @@ def parse_targets(texts: Sequence[str]) -> list[Target]:
     return list(map(Target.parse, texts))
 
 
-def judge_and_keep(targets: Sequence[Target], rows: Sequence[Summary], out: Path) -> list[Judged]:
+def judge_and_keep(
+    terminal: Terminal, targets: Sequence[Target], rows: Sequence[Summary], out: Path
+) -> list[Judged]:
     """The report of `out` will judge them too."""
     keep_targets(Store(out).folder, [target.text for target in targets])
+    if targets and all(row.mode != Mode.SGX for row in rows):
+        terminal.note("No enclave ran, so --require cannot pass. Add sgx to --mode.")
     return judge_all(targets, rows)
-
-
-def exit_code(verdicts: Sequence[Judged], *, any_row: bool = False) -> int:
-    """1 for a miss, and 2 for a figure that is not known. With `any_row`, the best row decides."""
-    codes: dict[str, int] = {}
-    for item in sorted(verdicts, key=lambda item: item.verdict == Verdict.MISSED):
-        code = {Verdict.MISSED: 1, Verdict.UNKNOWN: 2}.get(item.verdict)
-        codes[item.config] = code or codes.get(item.config, 0)
-    return (
-        min(codes.values(), default=0) if any_row else min(filter(None, codes.values()), default=0)
-    )
 
 
 def show_rows(
@@ -70,7 +63,7 @@ def show_rows(
 ) -> list[Judged]:
     """Tables, the breakdown, advice and the verdicts on `targets`, or their JSON."""
     note_caveats(terminal, rows)
-    verdicts, sizes, page = judge_and_keep(targets, rows, out), scalings(rows), None
+    verdicts, sizes, page = judge_and_keep(terminal, targets, rows, out), scalings(rows), None
     if load_curves(rows):
         from exitcost.reporting.report import write_report  # matplotlib is slow to import
 

@@ -1,6 +1,6 @@
 """The closed sets of words that results use."""
 
-from enum import StrEnum, auto
+from enum import IntEnum, StrEnum, auto
 
 
 class Mode(StrEnum):
@@ -39,3 +39,13 @@ class RunKind(StrEnum):
     SPEED = auto()
     STORE_BYPASS = auto()
     MEMORY = auto()
+    RECHECK = auto()
+    """A native run that showed that the runs of an earlier command still hold."""
+
+
+class ExitCode(IntEnum):
+    """How a command that gives a verdict ends. Bad input has the code 2."""
+
+    HOLDS = 0
+    FAILS = 1
+    CANNOT_TELL = 3

@@ -18,6 +18,7 @@ from exitcost.experiments.planning import Plan, plan
 from exitcost.experiments.provisional import unstored
 from exitcost.experiments.recorder import Recorder
 from exitcost.experiments.recording import can_be_recorded, record_apart
+from exitcost.experiments.resuming import Resumption
 from exitcost.experiments.rounds import Rounds
 from exitcost.experiments.sensitivity import Sensitivity
 from exitcost.host.machine import usable_cores
@@ -31,13 +32,14 @@ _SHORT_S = 1
 
 
 class Bench:
-    """Warms up, and then has the rounds run. Runs that the store has already are not repeated."""
+    """Warms up, and then has the rounds run. Stored runs that still hold are not repeated."""
 
     def __init__(self, fitter: Fitter, options: Options) -> None:
         self.fitter, self.program, self._options = fitter, fitter.program, options
         self._warm, self._pace = {Mode.NATIVE}, Pace()
         self._recorded: dict[str, Outcome | None] = {}
         self._has_recorded = False
+        self._resumption = Resumption(options)
 
     @property
     def launcher(self) -> Launcher:
@@ -95,7 +97,7 @@ class Bench:
     def _add_recorded(self, each: Plan, recorder: Recorder) -> None:
         """One run serves all stages. Of a search, only the point that it starts from has one."""
         known = each.configuration
-        wanted = known.stage != SEARCH_STAGE or not self._has_recorded
+        wanted = known.first_stage != SEARCH_STAGE or not self._has_recorded
         if not (self._options.counts and can_be_recorded(each)):
             return
         self._has_recorded = True
@@ -125,11 +127,15 @@ class Bench:
         startup: bool = True,
         fewer_if_long: bool = False,
         recorded: bool = True,
+        startup_runs: int = STARTUP_RUNS,
     ) -> list[Summary]:
         """A row for each variant. Native is always timed too, as the baseline."""
+        cpus = self._options.cpus
+        baseline = plan(self.program, self.launcher, NATIVE, stage, cpus)
+        stage = self._resumption.stage_for(baseline, self.fitter.runner)
+        searching = baseline.configuration.first_stage == SEARCH_STAGE
 
         def planned() -> tuple[list[Plan], list[Plan]]:
-            cpus = self._options.cpus
             every = [plan(self.program, self.launcher, v, stage, cpus) for v in (NATIVE, *variants)]
             return every, list({each.configuration.key: each for each in every}.values())
 
@@ -147,7 +153,7 @@ class Bench:
         self._pace.learn(plans[0], seconds_of(native))
         startup &= self.program.executor.load.ends_by_itself
         runner, sensitivity = self.fitter.runner, None
-        if stage != SEARCH_STAGE and any(p.is_predicted for p in plans if p.variant not in failed):
+        if not searching and any(p.is_predicted for p in plans if p.variant not in failed):
             sensitivity = Sensitivity(runner, plans[0], recorder, began)
         rounds = Rounds(
             runner,
@@ -156,7 +162,7 @@ class Bench:
             self._options,
             self._pace,
             count=self._choose_rounds(timed, working, runs, recorder) if fewer_if_long else runs,
-            idle=STARTUP_RUNS * startup,
+            idle=startup_runs if startup else 0,
             failed=failed,
             sensitivity=sensitivity,
         )

@@ -7,9 +7,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from exitcost.analysis.summary import Summary
+from exitcost.analysis.targets import Target
 from exitcost.errors import ExitcostError
 from exitcost.experiments.opening import open_bench
 from exitcost.experiments.options import Options
+from exitcost.experiments.settling import settle
 from exitcost.host.gramine import find_gramine
 from exitcost.host.machine import hardware_problem
 from exitcost.manifests.user import UserManifest
@@ -38,6 +40,10 @@ class Job(BaseModel):
     runs: int
     fewer_if_long: bool = False
     """Whether `runs` is only the most, and the warm-up decides."""
+    targets: list[Target] = []
+    """Rounds are added while one of these is too close to call."""
+    any_row: bool = False
+    """Whether it is enough that one row meets the targets, as in a sweep."""
     manifest: ManifestFile | None = None
     stage: str = "main"
     startup: bool = True
@@ -64,13 +70,14 @@ def run_job(job: Job, options: Options) -> list[Summary]:
             job.manifest.load() if job.manifest else None,
             for_real=job.for_real,
         ) as bench:
-            return bench.measure(
+            rows = bench.measure(
                 job.variants,
                 job.runs,
                 stage=job.stage,
                 startup=job.startup,
                 fewer_if_long=job.fewer_if_long,
             )
+            return settle(bench, options, job.variants, rows, job.targets, any_row=job.any_row)
     except MissingProgram as error:
         if not job.optional:
             raise

@@ -1,10 +1,11 @@
 """Describing a configuration before it is run."""
 
 import hashlib
+import shlex
 from dataclasses import dataclass
 
 import exitcost
-from exitcost.core.identity import config_key, series_key
+from exitcost.core.identity import config_key, program_key, series_key
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence, Mode
 from exitcost.estimation.facts import gather_facts
@@ -55,6 +56,14 @@ def _skipped(mode: Mode, toolchain: Toolchain) -> str | None:
     return None
 
 
+def _workload_key(program: Program, cpus: frozenset[int] | None) -> str:
+    """The program's key, without any of the files that it reads."""
+    staged = program.staged
+    definition = [staged.workload.model_dump(), {**staged.env, "PWD": None}, sorted(cpus or ())]
+    piped = str(staged.piped) if staged.piped else None
+    return program_key(definition, staged.passthrough, (), (), {}, piped)
+
+
 def plan(
     program: Program, launcher: Launcher, variant: Variant, stage: str, cpus: frozenset[int] | None
 ) -> Plan:
@@ -65,7 +74,7 @@ def plan(
         program.staged,
         describe_host(),
     )
-    footprint = program.footprint
+    footprint, command = program.footprint, staged.workload.command
     native, skipped = mode == Mode.NATIVE, _skipped(mode, toolchain)
     gramine = None if native else toolchain.gramine
     device = toolchain.device_for(variant) if mode == Mode.SGX else None
@@ -84,6 +93,10 @@ def plan(
         config=config_key(series, mode, manifest, platform),
         stage=stage,
         rehearsed=bool(device and device.rehearsed),
+        command=command if isinstance(command, str) else shlex.join(command),
+        workload=_workload_key(program, cpus),
+        native_exit_code=program.reference.exit_code,
+        accepts_any_exit_code=staged.workload.exit_code == "any",
         knobs=staged.workload.knobs,
         changed=Settings({key: settings[key] for key in variant.settings if key in settings}),
         settings=settings,

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from exitcost.analysis.targets import Target
 from exitcost.core.setting_values import checked_settings
 from exitcost.core.settings import ENCLAVE_SIZE, RPC_THREADS, Settings, Value, affects_direct
 from exitcost.core.terms import Mode
@@ -52,6 +53,7 @@ def plan_grid(
     manifest: ManifestFile | None = None,
     *,
     fewer_if_long: bool = False,
+    targets: Sequence[Target] = (),
 ) -> list[Job]:
     """One job for each combination of knobs, since each has its own inputs and baseline."""
     if (size := math.prod(map(len, axes.values()))) > MAX_POINTS:
@@ -74,6 +76,8 @@ def plan_grid(
             variants=variants,
             runs=runs,
             fewer_if_long=fewer_if_long,
+            targets=list(targets),
+            any_row=True,
             manifest=manifest,
         )
         for point in points(knobs)

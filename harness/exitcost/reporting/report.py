@@ -94,8 +94,8 @@ def _verdicts(folders: Sequence[Path], rows: Sequence[Summary]) -> list[Judged]:
     verdicts = []
     for store in stores_in(*folders):
         if targets := list(map(Target.parse, stored_targets(store.folder))):
-            keys = {run.configuration.key for run in store.records()}
-            verdicts += judge_all(targets, [row for row in rows if row.key in keys])
+            configs = {run.configuration.config for run in store.records()}
+            verdicts += judge_all(targets, [row for row in rows if row.config in configs])
     return verdicts
 
 

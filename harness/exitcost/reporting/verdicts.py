@@ -1,11 +1,12 @@
 """The tables that decide something: targets, comparisons, and the cost of further work."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from exitcost.analysis.compare import Change, Comparison
 from exitcost.analysis.scaling import Scaling
 from exitcost.analysis.summary import Summary
-from exitcost.analysis.targets import Judged, Verdict
+from exitcost.analysis.targets import Judged
 from exitcost.core.settings import describe
 from exitcost.reporting.tables import UNKNOWN, Table, ratio, seconds, significant
 
@@ -33,16 +34,12 @@ def targets_table(verdicts: Sequence[Judged], rows: Sequence[Summary]) -> Table 
     knobs = {row.config: describe(row.knobs) for row in rows}
     several = len({knobs[item.config] for item in verdicts}) > 1
     cells = [
-        [i.target, i.row, knobs[i.config] * several, figure_text(i), i.verdict, i.evidence]
+        [i.target, i.row, knobs[i.config] if several else "", figure_text(i), i.verdict, i.evidence]
         for i in verdicts
     ]
     ranges = any(item.evidence.startswith("predicted") for item in verdicts)
-    notes = {
-        Verdict.TOO_CLOSE: "Too close to call: the interval does not settle it. "
-        + ("More runs narrow a prediction's range only a little." if ranges else "Raise --runs."),
-        Verdict.UNKNOWN: "Not known: neither the client nor the evidence gives this figure.",
-    }
-    shown = [text for verdict, text in notes.items() if any(i.verdict == verdict for i in verdicts)]
+    reasons = (f"{item.verdict.capitalize()}. {item.reason}" for item in verdicts if item.reason)
+    shown = list(dict.fromkeys(reasons))
     figure = "figure [range]>" if ranges else "figure [95%]>"
     headings = ["target", "mode", "knobs", figure, "verdict", "evidence"]
     return Table("Targets", headings, cells, shown).without_empty_columns() if cells else None
@@ -78,19 +75,41 @@ def _change(value: Change | None) -> str:
     return _with_interval(lambda factor: f"{factor - 1:+.1%}", value.ratio, value.ratio_ci)
 
 
+def _names(comparisons: Sequence[Comparison]) -> list[str]:
+    """A row is named by its command and its knobs only where they tell it from another."""
+    commands, knobs = defaultdict(set), defaultdict(set)
+    for item in comparisons:
+        commands[item.app].add(item.command)
+        knobs[item.app].add(describe(item.knobs))
+    names = []
+    for item in comparisons:
+        program = item.app
+        if item.command and len(commands[item.app]) > 1:
+            program = f"{item.command}:"
+        if item.knobs and len(knobs[item.app]) > 1:
+            program += f" ({describe(item.knobs)})"
+        names.append(f"{program} {item.label}")
+    return names
+
+
 def comparison_table(comparisons: Sequence[Comparison]) -> Table:
     """New over old."""
+    named = list(zip(_names(comparisons), comparisons, strict=True))
     cells = [
         [
-            f"{item.app} {item.label}",
+            name,
             *map(_change, (item.throughput, item.p99, item.eexit_per_request)),
             *map(_change, (None, None) if item.throughput else (item.time, item.eexit)),
             item.verdict,
-            " to ".join(dict.fromkeys([item.old_evidence, item.new_evidence])),
+            " to ".join(dict.fromkeys(filter(None, [item.old_evidence, item.new_evidence]))),
         ]
-        for item in comparisons
+        for name, item in named
     ]
     figures = ("throughput", "p99", "EEXIT a request", "time", "EEXIT")
     headings = ["run", *(f"{name} [95%]>" for name in figures), "verdict", "evidence"]
-    causes = [f"{item.app} {item.label}: {item.broke}." for item in comparisons if item.broke]
-    return Table("Changes", headings, cells, causes).without_empty_columns()
+    affected = defaultdict(list)
+    for name, item in named:
+        if item.reason:
+            affected[item.reason].append(name)
+    notes = [f"{', '.join(names)}: {reason}." for reason, names in affected.items()]
+    return Table("Changes", headings, cells, notes).without_empty_columns()

@@ -20,6 +20,11 @@ FORMAT = 2
 Seconds = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 
 
+def stage_name(first_stage: str, attempt: int) -> str:
+    """Each attempt at a stage has a name of its own, so that their runs are never pooled."""
+    return first_stage if attempt == 1 else f"{first_stage}+{attempt}"
+
+
 class Tools(Record):
     """The versions that took part."""
 
@@ -55,6 +60,28 @@ class Configuration(Record):
     format: int = FORMAT
     rehearsed: bool = False
     """Run on the emulator as if on hardware: nothing was read from the emulator."""
+    command: str = ""
+    """The program and its arguments, with each knob still a `{name}`. Format 2 did not store it."""
+    workload: str = ""
+    """A hash of how the program was started. Unlike `series`, it stays when its files change."""
+    native_exit_code: int | None = None
+    accepts_any_exit_code: bool = False
+
+    @property
+    def may_have_crashed(self) -> bool:
+        """Whether it ended natively with an error code that its workload does not name."""
+        return self.accepts_any_exit_code and bool(self.native_exit_code)
+
+    @property
+    def first_stage(self) -> str:
+        """The name of its stage, without the number of the attempt."""
+        return self.stage.partition("+")[0]
+
+    @property
+    def attempt(self) -> int:
+        """This is 2 or more if the stage was measured afresh."""
+        number = self.stage.partition("+")[2]
+        return int(number) if number.isdecimal() else 1
 
     @property
     def as_on_hardware(self) -> bool:

@@ -1,18 +1,24 @@
 """A whole tuning as plain data, so that it can be sent to another machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from exitcost.analysis.targets import Target
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence, Mode
+from exitcost.errors import ExitcostError
+from exitcost.experiments.bench import NATIVE, Bench
 from exitcost.experiments.job import ManifestFile
 from exitcost.experiments.opening import open_bench
 from exitcost.experiments.options import Options
+from exitcost.experiments.settling import settle
 from exitcost.experiments.shipping import Trial, exporter, ship
 from exitcost.manifests.production.folder import Shipment
+from exitcost.running.launcher import Variant
 from exitcost.tuning.budget import SECONDS, Budget
+from exitcost.tuning.move import merged
 from exitcost.tuning.subject import Subject
 from exitcost.tuning.tuner import Tuner
 from exitcost.tuning.tuning import Tuning
@@ -38,10 +44,25 @@ class TuneJob(BaseModel):
     """None leaves the number of rounds to the budget."""
     spare_s: float = SECONDS
     """What the budget has beyond its runs."""
+    targets: list[Target] = []
+    """The tuned manifest gets further rounds while one of these is too close to call."""
     allow_insecure: bool = False
     manifest: ManifestFile | None = None
     production: Path | None = None
     """Where to write a production folder. Its manifest is then the one that is tuned."""
+
+    def _settled(self, tuning: Tuning, bench: Bench, options: Options) -> Tuning:
+        settings = merged(self.settings, [step.move for step in tuning.made])
+        native = next(row for row in tuning.rows if row.mode == Mode.NATIVE)
+        variants = [NATIVE, Variant(Mode.SGX, settings)]
+        settled = settle(bench, options, variants, [native, tuning.tuned], self.targets)
+        newer = {row.key: row for row in settled}
+        return replace(
+            tuning,
+            baseline=newer.get(tuning.baseline.key, tuning.baseline),
+            tuned=newer[tuning.tuned.key],
+            rows=[newer.get(row.key, row) for row in tuning.rows],
+        )
 
     def perform(self, options: Options, folder: Path) -> Tuned:
         """Any helper that the manifests load is put in `folder`."""
@@ -53,6 +74,11 @@ class TuneJob(BaseModel):
         ) as bench:
             tuner = Tuner(bench, self.settings, runs, self.allow_insecure)
             tuning = tuner.tune(Subject.of(bench, self.settings, secret_key=bool(self.production)))
+            tuning = self._settled(tuning, bench, options)
+            if not tuning.tuned.ok:
+                raise ExitcostError(
+                    f"The tuned manifest failed when it was run again: {tuning.tuned.cause}."
+                )
             rows, export = (tuning.baseline, tuning.tuned), exporter(bench, folder, "tuned")
             before, after = (export.text(row.settings) for row in rows)
             if not self.production:
