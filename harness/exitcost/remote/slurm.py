@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import submitit
@@ -54,7 +56,16 @@ class _Receipt(BaseModel):
     notes: list[str] = []
 
 
+def _stop(number: int, _frame: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a second one must not cut the cleaning up short
+    raise SystemExit(128 + number)
+
+
 def _on_node(task: Task[object], options: Options, path: Path) -> None:
+    # submitit ignores the SIGTERM with which Slurm cancels a job or ends its time, and answers
+    # the SIGUSR2 that comes 90 seconds before that time by queueing the job again.
+    signal.signal(signal.SIGTERM, _stop)
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     receipt = _Receipt()
     try:
         answer = task.perform(replace(options, note=receipt.notes.append), options.out)
@@ -127,6 +138,9 @@ def perform_on_slurm(
                 f"Slurm refused the job: {last_line(str(error).encode())}. Check --sbatch."
             ) from None
         raise
+    finally:
+        for job in submitted:  # the task holds the values of the workload's variables
+            job.paths.submitted_pickle.unlink(missing_ok=True)
     return [
         read_answer(task, _answer(job, receipt, options))
         for task, job, receipt in zip(tasks, submitted, receipts, strict=True)
