@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from dataclasses import astuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -18,7 +19,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from exitcost.clients import CLIENTS, ClientReport, own_report, read_report, recognise
+from exitcost.clients import (
+    CLIENTS,
+    ClientReport,
+    Printed,
+    UnreadableReport,
+    own_figures,
+    own_report,
+    parse_metrics,
+    read_report,
+    recognise,
+)
 from exitcost.support.process import ProcessTree, capture
 from helpers import eventually, write
 
@@ -32,7 +43,11 @@ def load(line):
     argv = ["/bin/sh", "-c", line]
     done = capture(argv, env=ENV, timeout=60)
     text = (done.stdout + done.stderr).decode()
-    return read_report(recognise(argv), argv, text), text
+    return read_report(recognise(argv), argv, Printed.of(done.stdout, done.stderr)), text
+
+
+def read(name, text, argv=()):
+    return read_report(name, argv, Printed.of(text.encode()))
 
 
 def after(label, text):
@@ -185,8 +200,46 @@ def test_wrk_time_outs(url):
 )
 def test_wrk_units(printed, seconds):
     text = f"     50%    0.00us\n     99%  {printed}\nRequests/sec:   6749.77\n"
-    report = read_report("wrk", [], text)
+    report = read("wrk", text)
     assert (report.p50_s, report.p99_s) == (None, pytest.approx(seconds))
+
+
+WRK2 = """Running 1s test @ http://127.0.0.1:8000/
+  1 threads and 1 connections
+  Thread Stats   Avg      Stdev     Max   +/- Stdev
+  Latency Distribution (HdrHistogram - Recorded Latency)
+ 50.000%    1.25ms
+ 99.000%    1.10s
+ 99.900%    1.20s
+  Latency Distribution (HdrHistogram - Uncorrected Latency (measured without delayed starts))
+ 50.000%  300.00us
+ 99.000%  900.00us
+  101 requests in 1.00s, 10.00KB read
+  Non-2xx or 3xx responses: 25
+Requests/sec:    100.50
+Transfer/sec:      9.95KB
+99% of a script's own lines are no figures
+"""
+
+
+def test_wrk2_gives_the_latency_that_includes_queueing():
+    assert read("wrk", WRK2) == ClientReport(101, 100.5, 0.00125, 1.1, 25, paced=True)
+
+
+@needs("wrk2")
+def test_wrk2(url):
+    report, text = load(f"wrk2 -t1 -c1 -d1s -R50 -U {url}/slow")
+    assert (report.throughput, report.errors) == (after("Requests/sec:", text), 0)
+    assert report.p99_s == pytest.approx(after("99.000%", text.split("Uncorrected")[0]) / 1000)
+
+
+@pytest.mark.parametrize(
+    ("options", "paced"),
+    [("", False), ("--rate=0", False), ("--rate=50", True), ("--rate $R", True)],
+)
+def test_a_set_rate_is_noticed(options, paced):
+    argv = ["sysbench", *options.split(), "run"]
+    assert read("sysbench", "total number of events: 5", argv).paced == paced
 
 
 @needs("ab")
@@ -204,6 +257,14 @@ def test_ab_errors(url):
     assert (report.errors, report.p50_s, report.p99_s) == (5, None, None)
     report, text = load(f"ab -n 20 {url}/vary")
     assert (after("Failed requests:", text), report.errors) == (5, 0)
+
+
+@needs("ab")
+@pytest.mark.parametrize("form", ["-w", "-v 4", "-S"])
+def test_ab_in_its_other_forms(url, form):
+    reports = [load(f"ab {form} -n 20 {url}/{fault}")[0] for fault in ("fail", "vary")]
+    assert [(report.requests, report.errors) for report in reports] == [(20, 5), (20, 0)]
+    assert all(report.throughput for report in reports)
 
 
 @needs("ab")
@@ -230,6 +291,34 @@ def test_hey_errors(url, fault, answered):
     assert (report.requests, report.errors, report.p99_s) == (answered, 5, None)
 
 
+@needs("hey")
+def test_hey_as_csv(url):
+    report, text = load(f"hey -n 100 -c 4 -o csv {url}/slow")
+    latencies = sorted(float(row.split(",")[0]) for row in text.split()[1:])
+    assert (report.requests, report.p50_s, report.p99_s) == (100, latencies[50], latencies[99])
+    assert report.errors is None and report.throughput <= 4.01 * 100 / sum(latencies)
+    assert load(f"hey -n 20 -c 1 -o csv {url}/fail")[0].errors == 5
+
+
+def test_hey_with_two_percent_signs():
+    text = "Requests/sec:\t9.5\n  50%% in 0.0012 secs\n  99%% in 0.0300 secs\n"
+    text += "Status code distribution:\n  [200]\t100 responses\n"
+    assert read("hey", text) == ClientReport(100, 9.5, 0.0012, 0.03, 0)
+
+
+@needs("sysbench")
+def test_sysbench_memory_and_checkpoints():
+    report, text = load("sysbench memory --memory-total-size=1M run")
+    assert report.throughput == after("Total operations: 1024 (", text)
+    with pytest.raises(UnreadableReport, match="leave out --report-checkpoints"):
+        load("sysbench cpu --time=2 --rate=10 --report-checkpoints=1 run")
+
+
+def test_sysbench_1_1():
+    text = "Throughput:\n events/s (eps): 49.9000\n time elapsed: 1.0020s\n"
+    assert read("sysbench", text + " total number of events: 50\n") == ClientReport(50, 49.9)
+
+
 @needs("sysbench", "mariadbd")
 def test_sysbench(mariadb):
     run = f"{mariadb} oltp_read_only --table-size=100 run"
@@ -245,7 +334,7 @@ def test_sysbench(mariadb):
 @pytest.mark.parametrize("rank", [50, 99])
 def test_sysbench_histogram_gives_the_percentile_that_sysbench_prints(rank):
     _, text = load(f"sysbench cpu --events=333 --histogram --percentile={rank} run")
-    report = read_report("sysbench", [], re.sub(r".*th percentile.*", "", text))
+    report = read("sysbench", re.sub(r".*th percentile.*", "", text))
     printed = after("th percentile:", text) / 1000
     assert getattr(report, f"p{rank}_s") == pytest.approx(printed, abs=6e-6)
     assert (report.throughput, report.errors) == (after("events per second:", text), None)
@@ -273,7 +362,9 @@ def test_pgbench(postgres):
     report, text = load(f"{postgres} -t 5; {postgres} -T 2 -P 1 -R 200 -r -f script.sql")
     assert "progress: " in text
     rate = after("\ntps =", text)
-    assert report == ClientReport(after("actually processed:", text), rate, None, None, 0)
+    assert report == ClientReport(
+        after("actually processed:", text), rate, None, None, 0, paced=True
+    )
 
 
 @needs("pgbench", str(POSTGRES / "postgres"))
@@ -315,6 +406,13 @@ def test_redis_benchmark_leaves_out_a_warm_up(redis, options, tests):
 
 
 @needs("redis-server", "redis-benchmark")
+def test_redis_benchmark_labels_come_from_the_command_line(redis):
+    assert "echo p50_ms" in load(f"{redis} -n 100 --csv echo a")[0].metrics
+    report, _ = load(f"hidden=echo; {redis} -n 100 --csv $hidden a")
+    assert report.p50_s and not report.metrics
+
+
+@needs("redis-server", "redis-benchmark")
 def test_redis_benchmark_ends_at_an_error(redis):
     report, _ = load(f"{redis} -n 100 -q lpush mylist a; {redis} -n 100 -q incr mylist")
     assert report.errors >= 1
@@ -330,7 +428,7 @@ def test_redis_benchmark_ends_at_an_error(redis):
     ],
 )
 def test_redis_benchmark_6_0(text):
-    report = read_report("redis-benchmark", ["redis-benchmark", "-n", "300"], text)
+    report = read("redis-benchmark", text, ["redis-benchmark", "-n", "300"])
     assert report == ClientReport(300, 13043.48, metrics={"SET rps": 13043.48})
 
 
@@ -339,7 +437,7 @@ def test_redis_benchmark_6_0(text):
     [("redis-benchmark", 100000), ("redis-benchmark -n $N", None), ("./x", None)],
 )
 def test_redis_benchmark_requests_come_from_the_command(line, requests):
-    report = read_report("redis-benchmark", ["sh", "-c", line], '"SET","13043.48"\n')
+    report = read("redis-benchmark", '"SET","13043.48"\n', ["sh", "-c", line])
     assert (report.requests, report.throughput) == (requests, 13043.48)
 
 
@@ -357,11 +455,136 @@ def test_memcslap_errors(memcached):
     assert 0 < report.errors == 6000 - report.requests
 
 
-def test_own_report():
-    metrics = {"RPS": 950.5, "Requests": 2000.0, "p50_s": 0.001, "P99_ms": 20.0, "errors": 0.0}
-    assert own_report(metrics) == ClientReport(2000, 950.5, 0.001, 0.02, 0, metrics)
-    assert own_report({"throughput": 5.0, "rps": 6.0}).throughput == 5
-    assert own_report({"p95_ms": 3.0, "requests": math.inf, "rps": math.nan, "errors": -1}) is None
+def test_memcslap_1_0_is_only_timed():
+    text = "\tThreads connecting to servers 4\n\tTook 0.512 seconds to load data\n"
+    assert read("memcslap", text) == ClientReport()
+
+
+@needs("redis-server", "redis-benchmark", "memtier_benchmark")
+def test_memtier_benchmark(redis):
+    client = f"memtier_benchmark -s 127.0.0.1 -p {redis.split()[-1]} -t 1 -c 2 -n 50"
+    report, text = load(f"{client} --command=unknown; {client} --run-count=2")
+    rate, _, _, _, p50, p99 = map(float, text.rsplit("Totals", 1)[1].split()[:6])
+    assert report == ClientReport(200, rate, p50 / 1000, p99 / 1000, 0)
+    assert load(f"{client} --command=unknown")[0].errors == 100
+
+
+MEMTIER = """Type  Ops/sec  Avg. Latency  p50 Latency  p99.900 Latency  p99 Latency  KB/sec
+Gets     90.00  0.31000  0.25500  0.90000  0.46300  4.42
+Totals  100.00  0.41000  0.50000  4.00000  2.00000  9.85
+"""
+
+
+def test_memtier_benchmark_finds_its_columns_and_errors():
+    progress = (
+        "[RUN #1] Preparing benchmark client...\n"
+        "[RUN #1 50%,   1 secs]  1 threads:   100 ops,  100 (avg: 100) ops/sec\r"
+        "server 127.0.0.1:6379 handle error response: -OOM\n"
+        "[RUN #1 100%,   2 secs]  0 threads  2 conns:   200 ops,  100 (avg: 100) ops/sec\r"
+    )
+    assert read("memtier_benchmark", progress + MEMTIER) == ClientReport(200, 100, 5e-4, 0.002, 1)
+    old = "Type Ops/sec Hits/sec Misses/sec Latency KB/sec\nTotals 7.50 0.00 1.00 0.3 9.1"
+    assert read("memtier_benchmark", old) == ClientReport(throughput=7.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "key"),
+    [
+        ("wrk", "Requests/sec: 5.0\nNon-2xx or 3xx responses: 1,200", "errors"),
+        ("wrk", "Requests/sec: 5.0\nSocket errors: connect 0, read private", "errors"),
+        ("wrk", "Requests/sec: 5.0\n 99% 3.00ns", "p99"),
+        ("ab", "Complete requests: 5\nFailed requests: private", "errors"),
+        ("hey", "Summary:\n Requests/sec: 1,200.5", "throughput"),
+        ("pgbench", "\nnumber of transactions actually processed: 1e3", "requests"),
+        ("sysbench", "total number of events: 5\nignored errors: -1", "errors"),
+        ("redis-benchmark", 'GET: 5.0 requests per second\n"private","nan"', "throughput"),
+        ("memcslap", "\nTime to set 5 keys by 1 threads: 9 ms.", "the duration"),
+        ("memtier_benchmark", "Type Ops/sec KB/sec\nTotals 1.0 2.0 3.0", "throughput"),
+    ],
+)
+def test_a_line_that_does_not_parse_is_named_but_not_quoted(name, text, key):
+    with pytest.raises(UnreadableReport) as error:
+        read(name, text)
+    assert str(error.value) == (
+        f"cannot read {key} in line 2 of the client's standard output: "
+        "it is not in a form that we know"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("wrk", "Requests/sec: 5.0"), ("hey", "Requests/sec: 5.0"), ("ab", "Complete requests: 5")],
+)
+def test_errors_that_a_filter_may_have_dropped_are_not_zero(name, text):
+    assert read(name, text).errors is None
+
+
+def printed_figures(content):
+    return own_figures(Printed.of(content))
+
+
+own_readers = pytest.mark.parametrize("figures", [printed_figures, parse_metrics])
+
+
+@own_readers
+@pytest.mark.parametrize(
+    "text",
+    [
+        "requests 2000\nerrors 3\nthroughput 950.5\np99_ms 20\n",
+        "\ufeffErrors=3\r\nREQUESTS = 2e3\r\n\r\n  RPS:\t950.5\r\nP99_s: .02",
+        "errors 9\r\x1b[31merrors:3.0\x1b[0m\rrequests 2000\rthroughput 950.5 req/s\rp99 20ms",
+        "Errors are listed below\n# run 1\nerrors 3\nrequests 2000\nrps 950.5/s\np99_ms 20 ms",
+    ],
+)
+def test_own_lines_as_people_write_them(figures, text):
+    assert own_report(figures(text.encode())) == ClientReport(2000, 950.5, None, 0.02, 3)
+
+
+@own_readers
+@pytest.mark.parametrize(
+    "line",
+    [
+        "errors 1,200",
+        "errors 1.200",
+        "errors 1.000",
+        "errors 1 200",
+        "errors -1",
+        "errors",
+        "errors: none",
+        "errors 3%",
+        "errors 3 of 10",
+        "errors,3",
+        '{"errors": 3}',
+        "requests 2k",
+        "throughput 1,5",
+        "throughput 5 MB/s",
+        "rps nan",
+        "p99_ms 7 s",
+        "p50_ms <1",
+        "p99 7 min",
+    ],
+)
+def test_own_line_that_is_in_doubt_is_an_error(figures, line):
+    key = re.search(r"\w+", line)[0]
+    with pytest.raises(UnreadableReport, match=f"^cannot read {key} in line 2 of "):
+        figures(f"requests 5\n{line}\n".encode())
+
+
+def test_other_names_are_kept_only_from_a_metrics_file():
+    content = b"errors 0\nsum_MB/s plain@64 1.5e3\nrequests404=2\nlag: -1\n"
+    assert printed_figures(content) == {"errors": 0}
+    others = {"sum_MB/s plain@64": 1500, "requests404": 2, "lag": -1}
+    assert parse_metrics(content) == {"errors": 0} | others
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"lag 1,5", b"lag;2", b"lag 2 ms", "lag 2".encode("utf-16"), b"lag 2\n" * 200_000],
+    ids=["comma", "semicolon", "unit", "UTF-16", "long"],
+)
+def test_a_metric_is_never_dropped_in_silence(content):
+    with pytest.raises(UnreadableReport, match="metrics file"):
+        parse_metrics(content)
 
 
 LINES = """Requests/sec: #;  # requests in;  99%  #ms;  99% in # secs;  [200]\t# responses
@@ -369,25 +592,24 @@ Error distribution:;  [#]\tEOF;Complete requests: #;Failed requests: #;   (Conne
 total number of events: #;total time: #s;  # |** #;number of transactions actually processed: #
 Time to generate #;Time to start #;Time to set # keys by # threads: #;"SET","#";" ","#"
 ====== GET ======;  # requests completed;GET: # requests per second;# requests per second
-  Total:\t#"""
+  Total:\t#;Status code distribution:;Type Ops/sec p50 Latency;Totals # #;errors #;p99_ms=#
+response-time,DNS,status-code,offset;#,0.1,0.1,0.1,0.1,0.1,200,#;avg min p50 p95 p99 max"""
 FIGURES = st.sampled_from(["0", "7", "1.5", "1,5", "1000000", "9" * 400, "inf", "-nan", "", "٣"])
 PLAUSIBLE = st.builds(str.replace, st.sampled_from(re.split("[;\n]", LINES)), st.just("#"), FIGURES)
 
 
 @given(
     st.lists(
-        PLAUSIBLE | st.binary().map(lambda b: b.decode(errors="replace")), min_size=8, max_size=40
+        PLAUSIBLE | st.binary().map(lambda b: b.decode(errors="replace")), min_size=2, max_size=20
     ).map("\n".join),
     st.text("ab -nt1\\'\"$();|&<>#=\n"),
 )
 def test_no_text_crashes_a_parser(text, line):
-    for name in CLIENTS:
-        if report := read_report(name, ["sh", "-c", f"{name} {line}"], text):
-            figures = (
-                report.requests,
-                report.throughput,
-                report.p50_s,
-                report.p99_s,
-                report.errors,
-            )
+    for name in [*CLIENTS, None]:
+        with contextlib.suppress(UnreadableReport):
+            if name:
+                report = read(name, text, ["sh", "-c", f"{name} {line}"])
+            else:
+                report = own_report(parse_metrics(text.encode()))
+            figures = astuple(report or ClientReport())[:5]
             assert all(0 <= figure < math.inf for figure in figures if figure is not None)

@@ -70,6 +70,27 @@ def test_own_client_reports_by_its_output_or_a_metrics_file(where):
     assert (row["throughput"], row["p99_s"], row["p50_s"]) == (25, 0.007, None)
 
 
+@pytest.mark.parametrize(
+    ("client", "cause"),
+    [
+        ("echo; echo errors 1,200 $WORD", "errors in line 2 of the client's standard output"),
+        ("echo $WORD; echo $WORD >&2; exit 7", "the client failed with exit code 7"),
+        (AB + " >/dev/null", "ab printed no report"),
+    ],
+)
+def test_trouble_with_a_client_is_told_in_our_words(client, cause):
+    arguments = ("run", *NATIVE, "--client", client, *serve())
+    message = exitcost(*arguments, code=2, env={"WORD": "confidential"}).stderr
+    assert cause in message and "confidential" not in message
+
+
+def test_server_that_we_stop_has_not_failed_and_only_our_lines_are_stored():
+    stubborn = "import os, signal\nsignal.signal(signal.SIGTERM, lambda *_: os._exit(1))" + SERVER
+    command = ("--", PYTHON, write("serve.py", stubborn), "{port}")
+    row = rows_by_mode("--client", "echo balance 12; echo Errors=0", *NATIVE, *command)["native"]
+    assert (row["status"], row["metrics"]) == ("ok", {"errors": 0})
+
+
 def test_port_of_its_own_is_found_and_init_writes_the_client_down():
     exitcost("init", "-o", "w.toml", "--client", AB, *serve(own_port()))
     assert rows_by_mode("w.toml", *NATIVE)["native"]["throughput"] > 0

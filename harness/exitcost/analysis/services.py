@@ -18,6 +18,7 @@ class Service(Record):
     """The most in one run."""
     eexits: list[float] = []
     """For one request."""
+    paced: bool = False
 
 
 class PerRequest(Record):
@@ -47,4 +48,5 @@ def service_of(runs: Sequence[tuple[Served, int | None]]) -> Service:
         p99s_s=every([served.p99_s for served in reports]),
         errors=max((s.errors for s in reports if s.errors is not None), default=None),
         eexits=[n / served.requests for served, n in runs if n is not None and served.requests],
+        paced=any(served.paced for served in reports),
     )

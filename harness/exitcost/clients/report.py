@@ -1,8 +1,11 @@
 """What a client says of its load, and what a client's module provides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+
+from exitcost.clients.printed import Printed
+
+MS = 1000
 
 
 @dataclass(frozen=True)
@@ -17,14 +20,24 @@ class ClientReport:
     p99_s: float | None = None
     errors: int | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)
+    """These are stored and shared, so a name never comes from the client's output."""
+    paced: bool = False
+    """Whether the client sent at a set rate, and not as fast as the server answered."""
 
 
-class Client(Protocol):
-    """A module that reads one program's output."""
+@dataclass(frozen=True)
+class Client:
+    """A program whose output we can read."""
 
-    @property
-    def latency_hint(self) -> str | None:
-        """The option that makes it print percentiles, if it needs and has one."""
+    names: tuple[str, ...]
+    read: Callable[[Sequence[str], Printed], ClientReport | None]
+    """It is given the program's own words, or none if a script hides them, and its output."""
+    latency_hint: str | None = None
+    """The option that makes it print percentiles, if it needs and has one."""
+    rate_options: tuple[str, ...] = ()
+    """The options that make it send at a set rate."""
 
-    def read(self, argv: Sequence[str], text: str) -> ClientReport | None:
-        """The last report in `text`. `argv` is the program's own, or empty if a script hides it."""
+
+def seconds(latency: float | None, per_second: float = 1) -> float | None:
+    """A latency of zero is no measurement: it is below the resolution, or nothing answered."""
+    return latency / per_second if latency else None

@@ -109,3 +109,5 @@ class Served(Record):
     p50_s: float | None = None
     p99_s: float | None = None
     errors: int | None = None
+    paced: bool = False
+    """Whether the client sent at a set rate, which its throughput then only repeats."""

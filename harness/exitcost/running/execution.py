@@ -1,7 +1,6 @@
 """Starting a command once, to its end or its deadline."""
 
 import os
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from exitcost.clients import parse_metrics as parse_metrics
 from exitcost.core.counts import Served
 from exitcost.core.usage import Cpu
 from exitcost.host.hyperfine import Hyperfine, Timing, parse_export
@@ -79,7 +79,7 @@ class Execution:
     outlived_s: float = 0
     """How long its last process ran on after it."""
     problem: str | None = None
-    """What went wrong around a server, whose own output is then in `stderr`."""
+    """What went wrong around a server, in our own words. The server's output is in `stderr`."""
     still_running: str | None = None
     """After a timeout, the names of its processes."""
     slept_s: float | None = None
@@ -96,13 +96,6 @@ class Execution:
         errors = "standard output and error" if self.window else "standard error"
         names = {self.stdout: "standard output", self.stderr: errors}
         return {os.path.realpath(path): name for path, name in names.items()}
-
-
-def parse_metrics(text: bytes) -> dict[str, float]:
-    """The `name value` lines."""
-    pattern = re.compile(r"(\S.{0,200}?):?\s+(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)", re.IGNORECASE)
-    lines = text.decode("utf-8-sig", errors="replace").splitlines()
-    return {m[1]: float(m[2]) for line in lines if (m := pattern.fullmatch(line[:400].rstrip()))}
 
 
 def with_stdin(staged: StagedWorkload, argv: Sequence[str]) -> list[str]:

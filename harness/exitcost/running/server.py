@@ -2,35 +2,49 @@
 
 import math
 import os
+import signal
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from exitcost.clients import CLIENTS, ClientReport, own_report, read_report, recognise
+from exitcost.clients import (
+    CLIENTS,
+    ClientReport,
+    Printed,
+    UnreadableReport,
+    own_figures,
+    own_report,
+    read_report,
+    recognise,
+)
 from exitcost.core.counts import Served
 from exitcost.core.usage import Cpu
-from exitcost.running.execution import Execution, Launch, parse_metrics, run_command
+from exitcost.running.execution import Execution, Launch, run_command
 from exitcost.running.readiness import await_server
 from exitcost.running.stalls import Stall
 from exitcost.running.stats_dump import dumped_totals
-from exitcost.support.process import ProcessTree, last_line
+from exitcost.support.process import ProcessTree
 from exitcost.workloads.commands import argv_of
 from exitcost.workloads.model import Server
 from exitcost.workloads.staging import StagedWorkload
 
 _STOP_TIMEOUT = 20
-_TERMINATED = 128 + 15
 Cpus = frozenset[int]
 _SHARED_CORES = (
     "Exitless needs a second core, so in its runs the server shares the cores with the client."
+)
+_PACED = (
+    "The client sends at a set rate, so its throughput shows only whether the server kept up, "
+    "and so does the slowdown. Compare the latencies."
 )
 
 
 def split_cores(cpus: Cpus, exitless: bool) -> tuple[Cpus, Cpus]:
     """The server's and the client's. They share where a server would have too few of its own."""
     clients = frozenset(sorted(cpus)[-max(1, len(cpus) // 3) :])
-    return (cpus - clients, clients) if len(cpus - clients) > exitless else (cpus, cpus)
+    needed = 2 if exitless else 1
+    return (cpus - clients, clients) if len(cpus - clients) >= needed else (cpus, cpus)
 
 
 def client_limited(client: float, client_cores: int, server: float, server_cores: int) -> bool:
@@ -46,7 +60,6 @@ class ServerLoad:
 
     def __init__(self, staged: StagedWorkload, server: Server) -> None:
         self._staged, self._server = staged, server
-        self._stop_code: int | None = 0
 
     def _serve(self, launch: Launch, tree: ProcessTree, result: Execution, cpus: Cpus) -> None:
         staged, server, folder = self._staged, self._server, result.stdout.parent
@@ -83,13 +96,9 @@ class ServerLoad:
             steps["check"] = run_command(check, staged.directory, folder, "check")
         for name, step in steps.items():
             if step.exit_code != 0:
-                words = last_line(step.stderr.read_bytes()) or last_line(step.stdout.read_bytes())
-                ending = (
-                    "it did not end in time"
-                    if step.exit_code is None
-                    else f"exit code {step.exit_code}"
-                )
-                result.problem = f"the {name} failed: {words or ending}"
+                result.problem = f"the {name} failed with exit code {step.exit_code}"
+                if step.exit_code is None:
+                    result.problem = f"the {name} did not end in time"
                 result.exit_code = None if step.exit_code is None else 0
                 result.slept_s = step.slept_s
         if tree.wait_for_all(0) is not None:
@@ -99,17 +108,22 @@ class ServerLoad:
             self._stop(launch, tree, result)
 
     def _stop(self, launch: Launch, tree: ProcessTree, result: Execution) -> None:
+        """A server that we stop has not failed, whatever its exit code.
+
+        lighttpd, for one, exits with 1 if a connection happens to be still open.
+        """
+        wanted = self._staged.workload.exit_code
+        success = wanted if isinstance(wanted, int) else 0
         if not launch.heeds_sigterm:
-            result.exit_code = self._stop_code
+            result.exit_code = success
             return
         # A signal that reaches one of Gramine's helper threads waits for the program's next call.
         for _ in range(_STOP_TIMEOUT):
             tree.terminate()
             if (code := tree.wait(1)) is not None:
                 tree.wait_for_all(1)
-                code = 0 if code == _TERMINATED else code
-                result.exit_code = self._stop_code = code if launch.native else self._stop_code
-                if code != self._stop_code:  # as with Exitless, whose threads can outlive Gramine
+                result.exit_code = success
+                if code > 128 and code != 128 + signal.SIGTERM:  # it crashed on its way out
                     result.warnings.append(
                         f"After its load, a server stopped with exit code {code}."
                     )
@@ -121,7 +135,8 @@ class ServerLoad:
         result = Execution(folder / "check.out", folder / "server.log", launch.timeout)
         result.stdout.touch()
         ours, clients = split_cores(frozenset(os.sched_getaffinity(0)), launch.exitless)
-        result.warnings += [_SHARED_CORES] * (launch.exitless and len(ours) > 1 and ours == clients)
+        if launch.exitless and len(ours) > 1 and ours == clients:
+            result.warnings.append(_SHARED_CORES)
         launch = replace(launch, cpus=ours)
         with (
             result.stderr.open("wb") as log,
@@ -132,21 +147,32 @@ class ServerLoad:
 
     def _report(self, execution: Execution) -> ClientReport | None:
         argv, folder = argv_of(self._server.client, self._staged.values), execution.stdout.parent
-        printed = b"\n".join((folder / f"client.{kind}").read_bytes() for kind in ("out", "err"))
-        if not (name := self._server.report or recognise(argv)):
-            return own_report(execution.metrics) or own_report(parse_metrics(printed))
-        report = read_report(name, argv, printed.decode(errors="replace"))
-        hint = CLIENTS[name].latency_hint
-        if not report:
-            execution.warnings.append(f"{name} printed no report that we can read.")
-        elif hint and report.p99_s is None:
+        printed = Printed.of(*((folder / f"client.{kind}").read_bytes() for kind in ("out", "err")))
+        name = self._server.report or recognise(argv)
+        if not (name and (report := read_report(name, argv, printed))):
+            # A script may also turn a known client's report into our lines.
+            execution.metrics = own_figures(printed) | execution.metrics
+            if not (own := own_report(execution.metrics)) and name:
+                raise UnreadableReport(
+                    f"{name} printed no report, so leave out what silences or redirects it"
+                )
+            return own
+        if (hint := CLIENTS[name].latency_hint) and report.p99_s is None:
             execution.warnings.append(f"{name} tells its p99 only with {hint}.")
-        return report or own_report(execution.metrics)
+        if (own := own_report(execution.metrics)) and own.errors:
+            return replace(report, errors=max(own.errors, report.errors or 0))
+        return report
 
     def interpret(self, execution: Execution, launch: Launch) -> None:
         """Read the client's report. Errors fail the run, but for the time-outs of a traced one."""
-        if execution.problem or not (report := self._report(execution)):
+        try:
+            if execution.problem or not (report := self._report(execution)):
+                return
+        except UnreadableReport as error:
+            execution.problem = str(error)
             return
+        if report.paced:
+            execution.warnings.append(_PACED)
         seconds = execution.timing.wall_s if execution.timing else execution.elapsed_s
         requests, throughput = report.requests, report.throughput
         if requests is None and throughput is not None:
@@ -160,6 +186,7 @@ class ServerLoad:
             p50_s=report.p50_s,
             p99_s=report.p99_s,
             errors=report.errors,
+            paced=report.paced,
         )
         if report.errors and not (self._server.allow_errors or launch.traced):
             execution.problem = (
