@@ -28,7 +28,7 @@ __all__ = [
 
 
 def _find_clients() -> dict[str, Client]:
-    clients = {}
+    clients: dict[str, Client] = {}
     for entry in pkgutil.iter_modules(__path__):
         module = importlib.import_module(f"{__name__}.{entry.name}")
         if client := getattr(module, "CLIENT", None):

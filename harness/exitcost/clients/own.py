@@ -12,7 +12,7 @@ _KEYS = ("requests", "errors", "throughput", "rps", "p50_ms", "p99_ms", "p50_s",
 _COUNTS = ("requests", "errors")
 _PER_SECOND = {"s": 1, "ms": MS, "us": 1e6, "\N{MICRO SIGN}s": 1e6}
 _RATE_UNIT = re.compile(r"|rps|(req|reqs|requests|ops)?/(s|sec)")
-_NUMBER = r"[-+]?(?:[0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?"
+_NUMBER = r"[-+]?(?:[0-9]{1,40}(?:\.[0-9]*)?|\.[0-9]+)(?:e-[0-9]+|e\+?0?[0-9]{1,2})?"
 # After one of our keys comes a separator, a number, one word or nothing. More words are prose.
 _OURS = re.compile(
     rf"""[-*{{"' ]*(?P<key>{"|".join(_KEYS)}|p50|p99)["']?"""
