@@ -42,6 +42,7 @@ def test_unknown_client_whose_time_does_not_move_gets_no_slowdown(seconds, limit
         ("throughput>=2000", "too close to call"),
         ("throughput>=2100/s", "missed"),
         ("p99<=20ms", "met"),
+        ("p99 \u2264 20 \u03bcs", "missed"),
         ("p99_s<0.009", "missed"),
         ("p50<=1s", "not known"),
         ("slowdown<=2x", "missed"),
@@ -67,6 +68,7 @@ def test_one_run_settles_no_target_and_a_failed_run_misses_all():
         ("p99<=20", "unit"),
         ("thruput>1", "throughput"),
         ("time<1,5s", "commas"),
+        ("throughput>=2.000", "thousands"),
     ],
 )
 def test_bad_target_is_explained(text, message):

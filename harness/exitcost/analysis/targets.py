@@ -15,9 +15,10 @@ from exitcost.errors import ExitcostError, suggestion
 
 Interval = tuple[float, float]
 Figure = tuple[float | None, Interval | None]
-_SECONDS = {"us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
+_SECONDS = {"us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
 _PREDICTED = ("slowdown", "throughput", "time", "p50", "p99")
 _COUNTED = {"": 1.0, "k": 1e3}
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _TARGET = re.compile(
     r"([a-z][\w.-]*)\s*([<>])=?\s*(\d{1,12}(?:\.\d{1,9})?|\.\d{1,9})\s*([^\s\d.,][^\s]*)?"
 )
@@ -87,7 +88,7 @@ _FIGURES: dict[str, tuple[Callable[[Summary], Figure], dict[str, float]]] = {
     "p99": (lambda row: _of_runs(row.p99_s, row.service.p99s_s), _SECONDS),
     "errors": (_errors, _COUNTED),
     "exits_per_request": (_exits_per_request, _COUNTED),
-    "slowdown": (lambda row: (row.slowdown, row.slowdown_ci), {"": 1, "x": 1}),
+    "slowdown": (lambda row: (row.slowdown, row.slowdown_ci), {"": 1, "x": 1, "\u00d7": 1}),
     "time": (_time, _SECONDS),
     "startup": (lambda row: _of_runs(row.startup_s, row.startups_s), _SECONDS),
 }
@@ -169,6 +170,11 @@ class Target:
         if unit not in (units := _FIGURES[name][1]):
             choices = ", ".join(filter(None, units))
             raise ExitcostError(f"--require {text} has no unit that suits {name}. Use {choices}.")
+        if name == "throughput" and units[unit] == 1 and _THOUSANDS.fullmatch(number):
+            raise ExitcostError(
+                f"In --require {text}, the point may separate thousands. Write "
+                f"{number.replace('.', '')}, or {number}0 if it is a decimal point."
+            )
         return cls(text.strip(), name, sign == ">", "=" in plain, float(number) * units[unit])
 
     def _verdict(
