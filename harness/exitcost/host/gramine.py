@@ -14,6 +14,7 @@ from exitcost.support.elf import first_bytes
 INSTALL_PAGE = "https://gramine.readthedocs.io/en/stable/installation.html"
 MISSING = f"Gramine is not installed; see {INSTALL_PAGE} or run `exitcost install-gramine`"
 OLDEST, NEWEST = (1, 4), (1, 9)
+_TOOL_PATCHES = str(Path(__file__).with_name("for_gramine_tools"))
 _NO_PROFILER = b"SGX profiling works only when"  # the words after these changed in 1.5
 
 
@@ -34,10 +35,8 @@ class Gramine:
         packages = sorted(self.bin.parent.glob("lib*/python3*/*-packages/graminelibos"))
         env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
         env["PYTHONUTF8"] = "1"  # as manifests are, whatever the locale
-        if packages and self.bin.parent != Path("/usr"):
-            env["PYTHONPATH"] = ":".join(
-                filter(None, [str(packages[0].parent), env.get("PYTHONPATH")])
-            )
+        own = [str(packages[0].parent)] if packages and self.bin.parent != Path("/usr") else []
+        env["PYTHONPATH"] = ":".join(filter(None, [_TOOL_PATCHES, *own, env.get("PYTHONPATH")]))
         return env
 
     def supports(self, mode: str) -> bool:

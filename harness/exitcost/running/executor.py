@@ -132,4 +132,5 @@ class Executor:
     def run_for_real(self) -> Execution:
         """Among the user's own files, with their whole environment."""
         launch = self._native(self.staged.helper_environment)
-        return self._execute(launch, self.new_folder(), self.start.real_site())
+        with self.start.without_results():
+            return self._execute(launch, self.new_folder(), self.start.real_site())

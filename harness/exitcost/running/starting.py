@@ -4,15 +4,18 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import psutil
+
 from exitcost.errors import ExitcostError
 from exitcost.isolation import Changes, PrivateView, isolation_problem
+from exitcost.isolation.aside import recover, set_aside
 from exitcost.running import scratch
 from exitcost.support.cache import cache_path
-from exitcost.support.files import discard, is_within, stamp
+from exitcost.support.files import digest, discard, is_within, stamp
 from exitcost.support.tree import Entry, describe, status_of
 from exitcost.tracing.footprint import Footprint
 from exitcost.workloads.staging import StagedWorkload
@@ -113,6 +116,9 @@ class StartingState:
     ) -> None:
         self._staged, self.folder, self.hidden, self.problem = staged, folder, hidden, problem
         self._footprint, self._repeats_prepare = Footprint(), True
+        self._sign = f"working-in-{digest(staged.directory)}"
+        (folder / f"{self._sign}.{os.getpid()}").touch()
+        recover(hidden)
         if staged.workload.prepare and not (problem or staged.inputs):
             # For real, as the manifest must hash what it makes. Later runs start from there.
             Site(staged, None).prepare()
@@ -145,6 +151,26 @@ class StartingState:
     def _reset(self) -> None:
         if self._staged.inputs:
             scratch.reset(self._staged.directory, self._staged.inputs)
+
+    def _has_company(self) -> bool:
+        """Whether another exitcost works in the same folder, and so may need the results."""
+        signs = self.folder.parent.glob(f"exitcost-*/{self._sign}.*")
+        return any(
+            sign.parent != self.folder and psutil.pid_exists(int(sign.suffix[1:])) for sign in signs
+        )
+
+    def without_results(self) -> AbstractContextManager[None]:
+        """Take our results away during the real run, if the program may come across them."""
+        footprint = self._footprint
+        lists = footprint.whole.calls["getdents64"] or not footprint.traced
+        places = set(map(os.path.realpath, footprint.listed | footprint.folders_made))
+        in_sight = [
+            path
+            for path in self.hidden
+            if (lists and is_within(str(path), self._staged.directory))
+            or places & {str(path), str(path.parent)}
+        ]
+        return nullcontext() if self._has_company() else set_aside(in_sight)
 
     def real_site(self) -> Site:
         """For the one run that the user's files get, and for all runs where there are no views."""

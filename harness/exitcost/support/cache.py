@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Literal, get_args
 from exitcost.errors import ExitcostError
 from exitcost.support.files import discard, locked, require_space, stamp
 from exitcost.support.sizes import parse_size
+from exitcost.support.tree import PathTooLong, walk
 
 Area = Literal["builds", "enclaves", "inputs", "fits", "keys", "encrypted", "runs"]
 DEFAULT_SIZE = "10G"
@@ -48,9 +50,8 @@ def lock_path(name: str) -> Path:
 
 
 def _listing(folder: Path) -> str:
-    return json.dumps(
-        [(str(path), stamp(path)) for path in sorted(folder.rglob("*")) if path.is_file()]
-    )
+    paths = sorted(Path(path) for path, _ in walk(folder))
+    return json.dumps([(str(path), stamp(path)) for path in paths if path.is_file()])
 
 
 def cached_folder(area: Area, name: str, fill: Callable[[Path], None]) -> Path:
@@ -82,8 +83,13 @@ def _remove(path: Path) -> None:
 
 
 def _size(path: Path) -> int:
-    files = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    return sum(file.lstat().st_size for file in (files if path.is_dir() else [path]))
+    """The bytes in its files, as far as a path can reach them."""
+    total = 0
+    with suppress(PathTooLong):
+        for _, status in walk(path):
+            if not stat.S_ISDIR(status.st_mode):
+                total += status.st_size
+    return total
 
 
 def _trim(limit: int) -> None:

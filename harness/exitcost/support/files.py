@@ -19,6 +19,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 RESOURCES = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 """Holds manifests/, apps/, madagascar/ and the C sources, in a wheel and in a checkout alike."""
 _NEARLY_FULL = 1 << 18
+_LONG_PATH = 3500
 
 
 def digest(*parts: object) -> str:
@@ -112,11 +113,18 @@ def require_space(folder: str | Path) -> None:
 
 
 def discard(folder: Path) -> None:
-    """Remove a folder of ours, whatever modes a run left in it."""
+    """Remove a folder of ours, however deep it goes and whatever modes a run left in it."""
     folders = [str(folder)] if os.path.lexists(folder) else []
-    for path in folders:
+    for index, path in enumerate(folders):
         os.chmod(path, stat.S_IRWXU)
-        with os.scandir(path) as entries:
-            folders += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
-    if folders:
-        shutil.rmtree(folder)
+        if len(os.fsencode(path)) > _LONG_PATH:  # what is in it may be out of a path's reach
+            nearer = tempfile.mkdtemp(dir=folder)
+            os.rename(path, nearer)
+            path = folders[index] = nearer
+        for entry in list(os.scandir(path)):
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            else:
+                os.unlink(entry.path)
+    for path in reversed(folders):
+        os.rmdir(path)

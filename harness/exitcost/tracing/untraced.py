@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from exitcost.support.elf import dynamic_linker, linked_libraries
 from exitcost.support.sizes import MIB
+from exitcost.support.tree import walk
 from exitcost.tracing.footprint import Footprint
 from exitcost.workloads.staging import StagedWorkload
 
@@ -17,7 +18,7 @@ def untraced_footprint(
     program, argv = staged.entry()
     words = {*argv, *(word for text in argv for word in re.split(r"[\s|;&<>()=]+", text))} - {""}
     programs = {program} | {path for word in words if (path := staged.which(word))}
-    inputs = staged.inputs and [str(p.relative_to(staged.inputs)) for p in staged.inputs.rglob("*")]
+    inputs = staged.inputs and [os.path.relpath(p, staged.inputs) for p, _ in walk(staged.inputs)]
     read = set(filter(os.path.isfile, map(staged.path, inputs or words)))
     removed = {path for path in read if not os.path.exists(locate(path))}
     written |= removed
