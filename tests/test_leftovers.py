@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from exitcost.comparison import Expectation
+from exitcost.errors import ExitcostError
 from exitcost.running.execution import Launch
 from exitcost.running.executor import Executor
 from exitcost.running.starting import StartingState, work_folder
+from exitcost.support.cache import cache_path, clean
 from exitcost.workloads.model import Workload
 from exitcost.workloads.staging import stage_workload
 from helpers import rows_by_mode
@@ -117,6 +119,30 @@ def test_the_users_umask_does_not_reach_the_measured_runs(place):
             assert run(": > n").entries["n"].mode == 0o644
     finally:
         assert os.umask(users) == 0o002
+
+
+def test_folders_may_go_deeper_than_pythons_stack(place):
+    with scripts_in(place) as run:
+        assert len(run("mkdir -p " + "n/" * 1100).entries) == 1100
+        with pytest.raises(ExitcostError, match="4,095 bytes"):
+            run("mkdir -p " + f"{'n' * 200}/" * 50)
+
+
+def test_clean_removes_folders_of_any_depth(monkeypatch, tmp_path):
+    monkeypatch.setenv("EXITCOST_CACHE", str(tmp_path / "cache"))
+    subprocess.run(["mkdir", "-p", "deep/" * 1100], cwd=cache_path("runs", ""), check=True)
+    clean(print)
+    assert not list(cache_path("runs", "").iterdir())
+
+
+@pytest.mark.gramine
+@pytest.mark.views
+def test_names_may_hold_control_characters():
+    odd = "".join(map(chr, [*range(1, 32), 0x7F, 0x85, 0x2028])) + "\\u001b"
+    (folder := Path(f"folder{odd}")).mkdir()
+    (folder / f"in{odd}").write_text("x")
+    rows = rows_by_mode("--", "cp", f"in{odd}", f"out{odd}", cwd=folder)
+    assert [row["output_matches"] for row in rows.values()] == [True] * 3
 
 
 @pytest.mark.gramine

@@ -109,6 +109,9 @@ class Layers:
 
     def __init__(self, layers: Mapping[str, Layer]) -> None:
         self._layers = layers
+        self._nodes: dict[str, _Node | None] = {}
+        self.closed = False
+        """Once no run can change the view, `locate` keeps what it has found."""
         self.settle()
 
     def settle(self) -> None:
@@ -144,6 +147,7 @@ class Layers:
 
     def locate(self, path: str) -> str | None:
         """Where the view keeps `path`, after following its symbolic links."""
+        nodes = self._nodes if self.closed else {}
         trail = [("/", self._top("/"))]
         names, links = str(Path(path).absolute()).split("/")[::-1], 0
         while names:
@@ -154,7 +158,9 @@ class Layers:
                 trail = (trail[:-1] or trail) if name == ".." else trail
                 continue
             here = os.path.join(folder, name)
-            node = self._top(here) if here in self._layers else self._child(parent, name)
+            if here not in nodes:
+                nodes[here] = self._top(here) if here in self._layers else self._child(parent, name)
+            node = nodes[here]
             if node is None or links > _MOST_LINKS:
                 return None
             if stat.S_ISLNK(node.status.st_mode):

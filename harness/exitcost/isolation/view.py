@@ -137,6 +137,7 @@ class PrivateView:
     def __exit__(self, *_error: object) -> None:
         while self._namespaces:
             os.close(self._namespaces.pop())
+        self._layers.closed = True
 
     @property
     def namespaces(self) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from exitcost.isolation.aside import recover, set_aside
 from exitcost.running import scratch
 from exitcost.support.cache import cache_path
 from exitcost.support.files import digest, discard, is_within, stamp
-from exitcost.support.tree import Entry, describe, status_of
+from exitcost.support.tree import Entry, RealPaths, describe, status_of
 from exitcost.tracing.footprint import Footprint
 from exitcost.workloads.staging import StagedWorkload
 
@@ -163,7 +163,7 @@ class StartingState:
         """Take our results away during the real run, if the program may come across them."""
         footprint = self._footprint
         lists = footprint.whole.calls["getdents64"] or not footprint.traced
-        places = set(map(os.path.realpath, footprint.listed | footprint.folders_made))
+        places = set(map(RealPaths(), footprint.listed | footprint.folders_made))
         in_sight = [
             path
             for path in self.hidden

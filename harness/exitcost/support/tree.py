@@ -89,6 +89,26 @@ def walk(folder: str | Path, *, unlock: bool = False) -> Iterator[tuple[str, os.
         yield path, status
 
 
+class RealPaths:
+    """Works like `os.path.realpath` on many paths, but looks at each folder once."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, str] = {}
+
+    def __call__(self, path: str) -> str:
+        unknown = []
+        while path not in self._known and (parent := os.path.dirname(path)) != path:
+            unknown.append(path)
+            path = parent
+        real = self._known.get(path) or os.path.realpath(path)
+        for step in reversed(unknown):
+            real = os.path.normpath(os.path.join(real, os.path.basename(step)))
+            if os.path.islink(real):
+                real = os.path.realpath(real)
+            self._known[step] = real
+        return real
+
+
 def copy_missing(source: Path, target: Path) -> None:
     """Copy what `target` lacks, and give its folders the modes and times of those in `source`."""
     folders = []

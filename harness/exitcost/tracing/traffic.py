@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 
 from exitcost.support.sizes import GIB, KIB, PAGE
+from exitcost.support.tree import RealPaths
 from exitcost.tracing.footprint import FileUse, Footprint, chunks
 from exitcost.tracing.paths import is_virtual
 from exitcost.tracing.strace import Call, descriptor_target
@@ -33,7 +33,7 @@ class Tally:
         self.streams = set(streams)
         self.online = False
         """Until a program makes an internet socket, its sockets are UNIX ones: pipes to Gramine."""
-        self.real = cache(os.path.realpath)
+        self.real = RealPaths()
 
     def count(self, event: str, amount: int = 1) -> None:
         """Add to an event."""
