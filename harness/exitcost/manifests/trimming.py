@@ -16,6 +16,7 @@ from pydantic import JsonValue
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.files import python_sources
 from exitcost.support.files import is_within
+from exitcost.support.tree import walk
 from exitcost.tracing.footprint import Footprint
 
 FEW_FILES = 64
@@ -27,7 +28,7 @@ _UNWINDER = "libgcc_s.so.1"  # glibc loads it only once a thread is cancelled or
 
 
 def _names(folder: str) -> Iterator[str]:
-    return (name for _, _, names in os.walk(folder) for name in names)
+    return (os.path.basename(path) for path, _ in walk(f"{folder}/") if not os.path.isdir(path))
 
 
 @cache
