@@ -62,11 +62,11 @@ def settle(
         needed_s = (look - done) * sum(map(_run_s, timed))
         if time.monotonic() + needed_s > deadline:
             options.note(
-                f"A target is too close to call after {done} rounds. Going on to {look} would take "
+                f"A target is too close to call after {done} runs. Going on to {look} would take "
                 f"about {duration(needed_s)}, past the limit of {duration(MOST_ADDED_S)} in all."
             )
             return rows
-        options.note(f"A target is too close to call after {done} rounds. Going on to {look}.")
+        options.note(f"A target is too close to call after {done} runs. Going on to {look}.")
         bench.measure(
             [variant_of[row.key] for row in doubtful],
             look,
