@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 
 from exitcost.host.gramine import find_gramine
+from exitcost.manifests.production.environment import starter
 from exitcost.manifests.production.layout import Backing, Needs, lay_out
-from exitcost.manifests.production.packages import in_package, whole_packages
+from exitcost.manifests.production.packages import package_home, whole_packages
+from exitcost.manifests.production.privacy import Privacy
 from exitcost.results.store import Store
 from helpers import exitcost, refusal, write
 
@@ -45,6 +47,10 @@ def banner(log):
     return re.findall(r"^  - ([\w.]+?)(?:\.\*)? ", log, re.MULTILINE)
 
 
+def mode(path):
+    return Path(path).stat().st_mode & 0o777
+
+
 def contents(folder):
     return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file())
 
@@ -68,19 +74,22 @@ def test_folder_takes_new_input_through_encryption_with_gramines_tools_alone(
     write(new / "i'n", "pear\napple\n")
     with without(cache):
         tried = shell('make -s try "INPUT=$NEW"', NEW=str(new), **env)
-        shell("gramine-sgx-pf-crypt gen-key -w 'a key'; make encrypt KEY='a key'")
+        shell("make key KEY='a key'; cp 'a key' first; make key encrypt KEY='a key'", **env)
         shell("make trial/signing.pem; make KEY_SERVERS= SIGNING_KEY=trial/signing.pem", **env)
     assert Path("trial/output/o$ut/sorted").read_text() == "APPLE\nPEAR\n"
     assert tried.stdout == 'x"\\ not-to-be-kept\n'
     assert not re.search(b"apple|APPLE", contents("trial/encrypted"))
-    assert b"not-to-be" not in Path("app.manifest.sgx").read_bytes()
-    # With no key it cannot make its output, and fails well after the banner would have come.
-    unprovisioned = exitcost("emulate", "--", "gramine-sgx", "app")
-    assert not banner(unprovisioned.stderr) and "i'n" in unprovisioned.stdout
+    assert b"not-to-be" not in contents(".") and not Path("trial/encrypted/variables.env").exists()
+    assert Path("a key").read_bytes() == Path("first").read_bytes()
+    assert {mode(key) for key in ("a key", "trial/files.key", "trial/signing.pem")} == {0o600}
+    # With no key the starter stops, well after the banner would have come.
+    unprovisioned = exitcost("emulate", "--", "gramine-sgx", "app", code=125)
+    assert not banner(unprovisioned.stderr)
 
     assert "may hold results" in shell("make encrypt KEY='a key'", code=2).stderr
     assert "CA_CERT=FILE" in shell("make", code=2).stderr
     assert "within it" in shell("make try INPUT=..", code=2).stderr
+    write("encrypted/work/o$ut/sorted", "")  # as a program leaves a file that it never closed
     assert "o$ut/sorted" in shell("make decrypt KEY='a key'", code=2).stderr
     assert not Path("output/o$ut/sorted").exists()
     assert Path("output/i'n").read_text() == "old\n"
@@ -98,7 +107,9 @@ stdio_buffer = "64K"
 
 @pytest.mark.gramine
 @pytest.mark.needs("make")
-def test_trusted_input_needs_no_key_and_scratch_files_come_along(cache):
+def test_trusted_input_needs_no_key_and_scratch_files_come_along(cache, monkeypatch):
+    for name in os.environ.keys() - {"PATH", "EXITCOST_CACHE"}:
+        monkeypatch.delenv(name)
     exitcost("manifest", write("w.toml", SCRATCH), "--production", "--sgx", "estimate")
     assert b"exitcost-inputs" not in contents("w-production")
     write(Path("w-production").rename("moved") / "input" / "in", "a2\n")
@@ -106,6 +117,94 @@ def test_trusted_input_needs_no_key_and_scratch_files_come_along(cache):
         assert shell("make -s -C moved try").stdout == "b2\n"
     manifest = Path("moved/trial/app.manifest").read_text()
     assert "helpers/libbigbuffers.so" in manifest and "insecure" not in manifest
+    Path("moved/input/in").chmod(0o600)
+    assert "Not everyone may read" in shell("make -s -C moved try", code=2).stderr
+
+
+SECRETS = """
+command = "sh job.sh"
+storage = "trusted"
+[env]
+FROM_FILE = "marker-of-the-file"
+"""
+
+
+@pytest.mark.gramine
+@pytest.mark.needs("make")
+def test_variables_and_private_files_reach_the_program_and_not_the_host(cache):
+    write("job.sh", 'cat in pem; ./own.sh; printf "<%s>" "$DB_PW" "$KEY" "$FROM_FILE" "$TZ"')
+    write("in", "open ")
+    write("pem", "marker-pem ").chmod(0o600)
+    write("own.sh", "#!/bin/sh\nprintf 'marker-script '").chmod(0o700)
+    env = {"DB_PW": "marker\nTZ=a=b $(x)\n", "KEY": "marker-key", "TZ": "marker-zone"}
+    done = exitcost(
+        "manifest", write("w.toml", SECRETS), "--production", "--sgx", "estimate", env=env
+    )
+    assert "Confirmed under gramine-direct" in done.stderr and "FROM_FILE=... make" in done.stdout
+    assert b"marker" not in contents(cache) and not list(cache.rglob("variables.env"))
+    os.chdir("w-production")
+    assert "FROM_FILE is not set" in shell("make -s try", code=2, **env).stderr
+    tried = shell("make -s try FROM_FILE=other", **env).stdout
+    assert (
+        tried == f"open marker-pem marker-script <{env['DB_PW']}><marker-key><other><marker-zone>"
+    )
+    plain = {p for p in Path().rglob("*") if p.is_file() and b"marker" in p.read_bytes()}
+    assert {str(path): mode(path) for path in plain} == {
+        "private/work/pem": 0o600,
+        "private/work/own.sh": 0o700,
+    }
+    assert not re.search("passthrough|/pem.*\n.*sha256", Path("trial/app.manifest").read_text())
+
+    encrypt = "make -s variables KEY=trial/files.key ENCRYPTED=trial/encrypted FROM_FILE=new"
+    assert "<new>" in shell(f"{encrypt}; gramine-direct trial/app", **env).stdout
+    sealed = Path("trial/encrypted/variables.env")
+    changed = bytearray(sealed.read_bytes())
+    changed[200] ^= 1
+    sealed.write_bytes(changed)
+    assert "not started" in shell("gramine-direct trial/app", code=125).stderr
+
+
+def start(content, **signed):
+    if content is not None:
+        Path("variables").write_bytes(content)
+    own = {"EXITCOST_PROGRAM": "/usr/bin/env", "EXITCOST_VARIABLES": "variables"}
+    return subprocess.run([starter(), "-0"], env=own | signed, capture_output=True, timeout=60)
+
+
+def test_starter_gives_the_program_its_variables_and_none_of_its_own():
+    done = start(b"A=1\n=\xff\0B=file\0C=\0\0", B="signed", SECRET_PROVISION_SERVERS="x")
+    assert done.stdout == b"B=signed\0A=1\n=\xff\0C=\0"
+
+
+@pytest.mark.parametrize("content", [None, b"", b"A=marker", b"A=marker\0", b"marker\0\0"])
+def test_starter_runs_nothing_without_the_whole_file(content):
+    done = start(content, B="signed")
+    assert (done.returncode, done.stdout) == (125, b"") and b"marker" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "modes", "private"),
+    [
+        ("etc/key", {".": 0o700}, False),
+        ("etc/key", {"etc/key": 0o600}, True),
+        ("etc/key", {"etc/key": 0o640}, True),
+        ("etc/key", {"etc": 0o710}, True),
+        ("etc/a.py", {"etc": 0o700, "etc/a.py": 0o640}, False),
+        ("etc/a.py", {"etc/a.py": 0o600}, True),
+        ("venv/table", {"venv": 0o700}, False),
+        ("venv/table", {"venv": 0o700, "venv/table": 0o600}, True),
+        ("venv/table", {"venv/pyvenv.cfg": 0o600, "venv/table": 0o600}, False),
+        ("opt/a.py", {"opt/bin": 0o700, "opt/a.py": 0o600}, False),
+        ("opt/key", {"opt/bin": 0o700, "opt/key": 0o600}, True),
+    ],
+)
+def test_permissions_decide_what_is_private(tmp_path, name, modes, private):
+    shell_words = "umask 22; mkdir -p work etc venv opt/bin; touch venv/pyvenv.cfg"
+    subprocess.run(["sh", "-ec", f"{shell_words} {name}"], check=True)
+    for path, permissions in modes.items():
+        Path(path).chmod(permissions)
+    privacy = Privacy(f"{tmp_path}/work", [f"{tmp_path}/opt"])
+    assert privacy.is_private(f"{tmp_path}/{name}") == private
 
 
 @pytest.mark.gramine
@@ -209,6 +308,7 @@ def test_a_package_is_trusted_whole_but_never_a_folder_with_data(tmp_path):
         folder.mkdir(parents=True)
     used = {str(write(folder / f"{n}.py", "")) for folder in (package, own) for n in range(6)}
     kept = {path for path in used if "/own/" in path}
-    assert whole_packages(used, [f"{own}/results"]) == {f"{package}/", *kept}
-    assert in_package(f"{package}/table.json", str(tmp_path))
-    assert not in_package(f"{package}/table.json", str(package))
+    assert whole_packages(used, [f"{own}/results"], lambda path: False) == {f"{package}/", *kept}
+    assert whole_packages(used, [], lambda path: path.endswith("0.py")) == used
+    assert package_home(f"{package}/table.json", str(tmp_path)) == str(package.parent)
+    assert not package_home(f"{package}/table.json", str(package))

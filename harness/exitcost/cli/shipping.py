@@ -63,13 +63,24 @@ def note_risks(terminal: Terminal, text: str, path: Path) -> None:
 def show_shipment(terminal: Terminal, shipment: Shipment) -> None:
     """What was written, what to do with it, and what it does not protect."""
     terminal.say(f"Wrote {shipment.folder}. Its README.md has the steps to sign and run it.")
-    terminal.say(f"Try it: make -s -C {shlex.quote(str(shipment.folder))} try")
+    values = "".join(f"{name}=... " for name in shipment.stated)
+    terminal.say(f"Try it: {values}make -s -C {shlex.quote(str(shipment.folder))} try")
+    if shipment.stated:
+        terminal.note(
+            f"The folder holds no value of {some(shipment.stated)}. Give make each one in its "
+            "environment, or sign one that is no secret with --set loader.env.NAME=VALUE."
+        )
+    if shipment.private:
+        terminal.note(
+            f"{shipment.folder}/private has a plain copy of {some(shipment.private)}, which not "
+            "everyone may read."
+        )
     if shipment.inputs:
         terminal.note(f"{shipment.folder}/input has a plain copy of {some(shipment.inputs)}.")
     if shipment.keyed:
         terminal.note(
-            "Its files are encrypted. Trials use a test key; the production manifest takes its key "
-            "by Gramine's secret provisioning, which has not been run."
+            "Its variables and data are encrypted. Trials use a test key; the production manifest "
+            "takes its key by Gramine's secret provisioning, which has not been run."
         )
     terminal.note("\n  - ".join(["What stays open:", *shipment.limits]))
 

@@ -1,28 +1,46 @@
 """Encrypted copies of a workload's data, which leave the user's own files as they are."""
 
+import fcntl
 import os
+import weakref
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from exitcost.host.gramine import Gramine
-from exitcost.support.cache import cache_path
-from exitcost.support.files import digest, is_within, replace_file, stamp
+from exitcost.support.cache import cache_path, lock_path
+from exitcost.support.files import digest, discard, is_within, replace_file, stamp
 from exitcost.support.process import capture, check_output
 from exitcost.workloads.staging import StagedWorkload
 
 PUBLIC_KEY = b"exitcost-no-key!"
+VARIABLES_FILE = "variables.env"
+"""Within the encrypted folder. harness/starter/starter.c reads it, and gives its format."""
 
 
 def encrypted_folder(staged: StagedWorkload) -> Path:
-    """The host folder that the enclave sees in place of the workload's."""
-    return cache_path("encrypted", digest(staged.directory))
+    """The host folder that the enclave sees in place of the workload's.
+
+    Its key is public, so what is in it counts as plain text. It lies among the runs, which the
+    cache removes even after a command that was killed.
+    """
+    return cache_path("runs", f"encrypted-{digest(staged.directory)}")
+
+
+def _remove_unless_used(folder: Path, lock: IO[str]) -> None:
+    with lock, suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        discard(folder)
 
 
 class EncryptedFiles:
     """Keeps the encrypted folder equal to the workload's before a run, and reads it after.
 
     With `areas`, it has a part of the given name for each of those folders instead. `folders` are
-    made even if they hold no file.
+    made even if they hold no file. `variables` go into a file of their own for each run.
+
+    The folder is removed with the last object that uses it, at the latest when the command ends.
     """
 
     def __init__(
@@ -32,10 +50,15 @@ class EncryptedFiles:
         paths: Iterable[str],
         areas: Mapping[str, str] | None = None,
         folders: Iterable[str] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self.paths, self.folders = list(paths), list(folders)
         self._areas, self.folder = areas or {str(staged.directory): "."}, encrypted_folder(staged)
-        self.folder.mkdir(exist_ok=True)
+        self._variables = variables
+        lock = lock_path(self.folder.name).open("a")
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        weakref.finalize(self, _remove_unless_used, self.folder, lock)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
         key = cache_path("keys", "files.key")
         replace_file(key, PUBLIC_KEY)
         self._tool, self._key = gramine.tool("sgx-pf-crypt"), str(key)
@@ -53,6 +76,18 @@ class EncryptedFiles:
 
     def _command(self, action: str, source: object, target: object) -> list[str]:
         return [self._tool, action, "-w", self._key, "-i", str(source), "-o", str(target)]
+
+    def _encrypt_variables(self, variables: Mapping[str, str]) -> None:
+        """The plain text goes to Gramine's tool through memory, and never to a disk."""
+        entries = "".join(f"{name}={value}\0" for name, value in variables.items())
+        with open(os.memfd_create("variables"), "wb") as plain:
+            plain.write(os.fsencode(f"{entries}\0"))
+            plain.flush()
+            source = f"/proc/{os.getpid()}/fd/{plain.fileno()}"
+            check_output(
+                self._command("encrypt", source, self.folder / VARIABLES_FILE),
+                "Cannot encrypt the program's variables: {}. Check the Gramine installation.",
+            )
 
     def refresh(self) -> None:
         """Encrypt what changed. A file's host path is sealed into it, so that is done in place."""
@@ -76,10 +111,16 @@ class EncryptedFiles:
                     self._command("encrypt", plain, twin),
                     f"Cannot encrypt {plain}: {{}}. Choose another --storage.",
                 )
+                if os.access(plain, os.X_OK):
+                    twin.chmod(0o700)
                 self._stamps[twin] = (stamp(plain), stamp(twin))
+        if self._variables is not None:
+            self._encrypt_variables(self._variables)
 
     def written(self, into: Path) -> dict[str, Path]:
         """Each file that the run wrote, by its plain name, decrypted into a folder."""
+        if self._variables is not None:
+            (self.folder / VARIABLES_FILE).unlink(missing_ok=True)
         files = {}
         for twin in self.folder.rglob("*"):
             if twin.is_file() and self._stamps.get(twin, (None, None))[1] != stamp(twin):

@@ -53,9 +53,13 @@ def python_sources(footprint: Footprint) -> set[str]:
     return {f"{match[1]}/{match[2]}.py" for match in cached if match} & footprint.inspected
 
 
+def is_code(path: str) -> bool:
+    """Whether a file is a program, a library or a script, by its suffix or its first bytes."""
+    return Path(path).suffix in _CODE or first_bytes(path, 4).startswith((b"\x7fELF", b"#!"))
+
+
 def _is_data(path: str, staged: StagedWorkload, footprint: Footprint) -> bool:
-    code = path in footprint.programs or Path(path).suffix in _CODE
-    if code or first_bytes(path, 4).startswith((b"\x7fELF", b"#!")):
+    if path in footprint.programs or is_code(path):
         return False
     named = any(path in word for word in staged.argv)
     return named or not any(is_within(path, folder) for folder in _SYSTEM)

@@ -1,7 +1,6 @@
 """A derived manifest taken apart, with its unprotected files placed anew."""
 
 import os
-import re
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -9,20 +8,23 @@ from pathlib import Path
 
 from exitcost.core import settings as keys
 from exitcost.core.settings import Settings, Value
+from exitcost.manifests.bytecode import modules
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.derived import DerivedManifest
-from exitcost.manifests.production.layout import Layout, lay_out
+from exitcost.manifests.production.environment import short_path, starter, without_users_values
+from exitcost.manifests.production.layout import WORK, Layout, lay_out
 from exitcost.manifests.production.packages import install_prefixes, whole_packages
+from exitcost.manifests.production.privacy import Privacy
 from exitcost.manifests.production.sorting import sort_files
 from exitcost.support.cache import cache_prefix
-from exitcost.support.elf import dynamic_linker
 from exitcost.support.files import is_within
 from exitcost.support.text import flatten
+from exitcost.tracing.footprint import Footprint
 
 NO_RUNTIME = "{{ gramine.runtimedir() }}"
 """How a derived manifest names Gramine's libc where Gramine is not installed."""
-_STARTER = "/usr/bin/env"
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CRED|AUTH|DSN|UR[LI]|PROXY", re.IGNORECASE)
+PRIVATE_FILES = "private.files"
+"""The folder of the private files within the encrypted one. No other name there has a dot."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,21 @@ class Design:
     argv: list[str]
     argv_file: str | None
     env: dict[str, str]
-    signed: list[str]
-    """Variables whose value is taken when the manifest is built."""
-    passed: list[str]
-    """Variables that may hold secrets, and so are not written into it."""
+    """The variables that are signed."""
+    variables: list[str]
+    """The names of those that travel in an encrypted file."""
+    stated: list[str]
+    """Those of `variables` whose values came from a workload file or the user's manifest."""
+    starter: str | None
+    """The program that reads that file and starts the user's. None if nothing is encrypted."""
     settings: Settings
     layout: Layout
     other_mounts: list[dict[str, Value]]
     trusted: list[str]
     secret: list[str]
     checked: list[str]
+    private: dict[str, str]
+    """Files that are encrypted one by one for their permissions, and their names in the folder."""
     readable: list[str]
     """Data outside the working folder that is trusted like code."""
     prefixes: list[str]
@@ -56,14 +63,18 @@ class Design:
     @property
     def keyed(self) -> bool:
         """Whether anything is encrypted."""
-        return bool(self.layout.names)
+        return self.starter is not None
 
 
-def _short_path(path: str, used: Collection[str], work: str) -> str:
-    """Those folders of a PATH in which a program was found."""
-    folders = {os.path.dirname(file) for file in used}
-    kept = (f for f in path.split(":") if f and os.path.normpath(os.path.join(work, f)) in folders)
-    return ":".join(dict.fromkeys(kept)) or "/usr/bin"
+def _private_name(path: str, work: str) -> str:
+    return f"{WORK}/{os.path.relpath(path, work)}" if is_within(path, work) else f"root{path}"
+
+
+def _without_modules(footprint: Footprint, sources: Collection[str]) -> Footprint:
+    """As if Python had read neither these sources nor what it compiled from them."""
+    compiled = tuple(f"{path.parent}/__pycache__/{path.stem}." for path in map(Path, sources))
+    read = {p for p in footprint.read if p not in sources and not p.startswith(compiled)}
+    return footprint.model_copy(update={"read": read})
 
 
 def _helper_names(paths: Collection[str]) -> dict[str, str]:
@@ -83,7 +94,7 @@ def _environment(
     if f"{keys.ENV}PATH" not in settings:
         found = {path for path in trusted if os.access(path, os.X_OK)} | derived.footprint.programs
         found |= set(filter(None, [staged.which(staged.argv[0])]))
-        env["PATH"] = _short_path(env["PATH"], found, str(staged.directory))
+        env["PATH"] = short_path(env["PATH"], found, str(staged.directory))
     if any(path.endswith(".py") for path in trusted):
         env["PYTHONDONTWRITEBYTECODE"] = "1"  # without file times, a stale .pyc would look fresh
     return env
@@ -96,8 +107,17 @@ def design(
     staged, footprint, cached = derived.staged, derived.footprint, cache_prefix()
     work = str(staged.directory)
     runtime = str(derived.gramine.runtime) if derived.gramine else NO_RUNTIME
-    # Without its temporary folders, no file loses its trust for lying in one.
-    derived = replace(derived, footprint=footprint.model_copy(update={"temporary_folders": set()}))
+    prefixes = install_prefixes({*footprint.programs, staged.entry()[0]}, work)
+    privacy = Privacy(work, prefixes)
+    # Compiled modules are trusted, so none may be made from a private source or taken along.
+    private_modules = set(filter(privacy.is_private, modules(footprint)))
+    public = _without_modules(footprint, private_modules)
+    derived = replace(
+        derived,
+        staged=without_users_values(staged, footprint),
+        # Without its temporary folders, no file loses its trust for lying in one.
+        footprint=public.model_copy(update={"temporary_folders": set()}),
+    )
     table = tomllib.loads(derived.text(settings, idle=idle))
     loader, given = table["loader"], table["loader"].pop("env")
     program, argv = table["libos"].pop("entrypoint"), loader.pop("argv", [])
@@ -116,31 +136,28 @@ def design(
         if mount["path"] not in (*tmpfs, file_path(mount))
         and not (mount.get("type") == "encrypted" and ours(file_path(mount)))
     ]
-    prefixes, helpers = (
-        install_prefixes({*footprint.programs, program}, work),
-        set(filter(ours, listed)),
-    )
+    helpers = set(filter(ours, listed))
     files = sort_files(
-        staged,
+        derived.staged,
         footprint,
         derived.plan(settings),
         settings,
-        listed - helpers,
+        (listed - helpers) | private_modules,
         tmpfs,
-        prefixes,
+        privacy,
         results,
     )
     layout, trusted = lay_out(files.needs), set(files.trusted)
-    if layout.names and argv and not dynamic_linker(program):
-        # The key comes through LD_PRELOAD, which a static program ignores. It outlasts an exec.
-        program, argv = _STARTER, ["env", program, *argv[1:]]
-        trusted.add(_STARTER)
-    env = _environment(given, derived, settings, trusted)
-    named = sorted(given.keys() - env.keys())
+    env = _environment(given, derived, settings, trusted | files.private)
+    variables = sorted(given.keys() - env.keys())
+    first = str(starter()) if layout.names or files.private or variables else None
+    if first:
+        helpers.add(first)
     trusted = {path for path in trusted if not is_within(path, runtime) and f"file:{path}" != libos}
     if not settings.get(keys.TRIM_TRUSTED):
         data = {*files.needs.secret, *files.needs.checked, *files.readable}
-        trusted = whole_packages(trusted, {work, str(Path.home()), *layout.names, *tmpfs, *data})
+        apart = {work, str(Path.home()), *layout.names, *tmpfs, *data}
+        trusted = whole_packages(trusted, apart, privacy.is_private)
     mounted = (path for path in map(file_path, others) if ours(path))
     return Design(
         name=staged.workload.name,
@@ -149,8 +166,9 @@ def design(
         argv=argv,
         argv_file=argv_file and file_path(argv_file),
         env=env,
-        signed=[name for name in named if not _SECRET_NAME.search(name)],
-        passed=[name for name in named if _SECRET_NAME.search(name)],
+        variables=variables,
+        stated=[name for name in variables if name in staged.workload.env],
+        starter=first,
         settings=Settings(
             {k: v for k, v in flatten(table).items() if (k, v) != (keys.RPC_THREADS, 0)}
         ),
@@ -159,6 +177,7 @@ def design(
         trusted=sorted(trusted | helpers),
         secret=sorted(files.needs.secret),
         checked=sorted(files.needs.checked),
+        private={path: _private_name(path, work) for path in sorted(files.private)},
         readable=sorted(files.readable),
         prefixes=prefixes,
         helpers=_helper_names({*mounted, *(path.rstrip("/") for path in helpers)}),

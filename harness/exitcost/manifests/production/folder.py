@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from exitcost.core import settings as keys
 from exitcost.core.settings import Settings, Storage
 from exitcost.errors import ExitcostError
+from exitcost.manifests.files import is_code
 from exitcost.manifests.production import texts
 from exitcost.manifests.production.design import Design
 from exitcost.manifests.production.source import ProductionManifest
@@ -18,7 +20,8 @@ from exitcost.support.files import is_within, refuse_existing, write_new
 from exitcost.tracing.footprint import Footprint
 
 TEMPLATE = "app.manifest.template"
-_WRITTEN = (TEMPLATE, "Makefile", "README.md", "hosts", texts.INPUT, texts.APP, texts.HELPERS)
+_FOLDERS = (texts.INPUT, texts.PRIVATE, texts.APP, texts.HELPERS)
+_WRITTEN = (TEMPLATE, "Makefile", "README.md", "hosts", *_FOLDERS)
 _FOR_MAKE = ("GNUmakefile", "makefile", "trial", "app.manifest", "app.manifest.sgx", "app.sig")
 """What make would read in place of ours, and what the Makefile replaces."""
 
@@ -30,6 +33,10 @@ class Shipment:
     folder: Path
     keyed: bool
     inputs: list[str]
+    private: list[str]
+    """The files in its `private/`."""
+    stated: list[str]
+    """Variables whose values the user must give to make, since the folder cannot hold them."""
     limits: list[str]
 
 
@@ -56,6 +63,7 @@ def _limits(design: Design, prints: bool, reads: bool, serves: bool) -> list[str
     own = [path for path in design.trusted if is_within(path, design.work)]
     readable = [os.path.relpath(path, design.work) for path in (*design.checked, *own)]
     readable += design.readable
+    code = [name for path, name in design.private.items() if is_code(path)]
     found = {
         **{
             f"{risk.key} is on{', and in the banner' * risk.in_banner}. {risk.danger}": True
@@ -67,9 +75,8 @@ def _limits(design: Design, prints: bool, reads: bool, serves: bool) -> list[str
         "to keep it secret redirect it within the command: sh -c 'exec PROGRAM < FILE'.": reads,
         "The host sees what goes through sockets, unless the program uses TLS itself.": serves,
         f"The host can read {some(readable)}: trusted files are not secret.": readable,
-        f"The host chooses the value of {some(design.passed)}.": design.passed,
-        f"The value of {some(design.signed)} is taken from make's environment, and anyone who "
-        "has the manifest can read it.": design.signed,
+        f"Only its owner may read {some(code)}, so that code is encrypted, and the enclave's "
+        "measurement does not cover it. To have it signed instead, let others read it.": code,
         f"{keys.MOCKED_CALLS}: these calls report success and do nothing.": (
             settings.get(keys.MOCKED_CALLS)
         ),
@@ -100,7 +107,13 @@ def _copy(paths: Iterable[tuple[str, Path]], scratch: str | None) -> None:
         elif scratch:
             copy_scratch_file(source, target, scratch, texts.SCRATCH_WORK)
         else:
-            shutil.copyfile(source, target)
+            shutil.copy(source, target)
+
+
+def _close(paths: Iterable[Path]) -> None:
+    """Take all permissions from group and others."""
+    for path in paths:
+        path.chmod(path.stat().st_mode & stat.S_IRWXU)
 
 
 def write_folder(
@@ -132,6 +145,12 @@ def write_folder(
     if encrypts or inputs:
         (folder / texts.INPUT).mkdir(mode=0o700)
     _copy(((path, folder / texts.INPUT / name) for name, path in inputs.items()), scratch)
+    _close(folder / texts.INPUT / name for name, path in inputs.items() if path in design.secret)
+    if design.private:
+        (folder / texts.PRIVATE).mkdir(mode=0o700)
+        copies = {path: folder / texts.PRIVATE / name for path, name in design.private.items()}
+        _copy(copies.items(), scratch)
+        _close(copies.values())
     _copy(((path, folder / texts.HELPERS / name) for path, name in design.helpers.items()), None)
     if scratch:
         app = folder / texts.APP
@@ -139,4 +158,5 @@ def write_folder(
         _copy(((path, app / os.path.relpath(path, scratch)) for path in code), scratch)
     for name, text in files.items():
         write_new(folder / name, text)
-    return Shipment(folder, design.keyed, sorted(inputs), limits)
+    private = list(design.private.values())
+    return Shipment(folder, design.keyed, sorted(inputs), private, design.stated, limits)

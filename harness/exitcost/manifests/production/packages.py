@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from pathlib import PurePosixPath
 
@@ -20,10 +20,13 @@ def _is_environment(folder: PurePosixPath) -> bool:
     return os.path.isfile(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
 
 
-def in_package(path: str, work: str) -> bool:
-    """Whether a file came with installed code, and so is no input whatever its kind."""
+def package_home(path: str, work: str) -> str | None:
+    """The innermost environment or folder of installed packages that holds a file, if any does.
+
+    Such a file came with installed code, and so is no input whatever its kind.
+    """
     parents = (p for p in PurePosixPath(path).parents if not is_within(work, str(p)))
-    return any(parent.name in _INSTALLED or _is_environment(parent) for parent in parents)
+    return next((str(p) for p in parents if p.name in _INSTALLED or _is_environment(p)), None)
 
 
 def install_prefixes(programs: Iterable[str], work: str) -> list[str]:
@@ -47,8 +50,13 @@ def _files_in(folder: str) -> frozenset[str] | None:
     return frozenset(files)
 
 
-def whole_packages(files: Collection[str], apart: Collection[str]) -> set[str]:
-    """`files`, with a folder in place of many of its own. No folder has any of `apart` in it."""
+def whole_packages(
+    files: Collection[str], apart: Collection[str], is_private: Callable[[str], bool]
+) -> set[str]:
+    """`files`, with a folder in place of many of its own.
+
+    No such folder holds any of `apart`, or a private file.
+    """
     used = defaultdict[PurePosixPath, set[str]](set)
     for path in files:
         for folder in PurePosixPath(path).parents:
@@ -60,7 +68,13 @@ def whole_packages(files: Collection[str], apart: Collection[str]) -> set[str]:
             continue
         if any(is_within(path, str(folder)) for path in apart):
             continue
-        if (content := _files_in(str(folder))) and len(content) <= room and content & left:
+        content = _files_in(str(folder))
+        if (
+            content
+            and len(content) <= room
+            and content & left
+            and not any(map(is_private, content))
+        ):
             folders.append(f"{folder}/")
             left, room = left - content, room - len(content)
     return {*left, *folders}

@@ -11,7 +11,8 @@ from exitcost.core.settings import Settings, Storage
 from exitcost.errors import ExitcostError
 from exitcost.manifests.derived import DerivedManifest
 from exitcost.manifests.encrypted import PUBLIC_KEY, EncryptedFiles, encrypted_folder
-from exitcost.manifests.production.design import Design, design
+from exitcost.manifests.production.design import PRIVATE_FILES, Design, design
+from exitcost.manifests.production.environment import without_users_values
 from exitcost.manifests.production.texts import template
 from exitcost.manifests.render import hide_jinja
 from exitcost.manifests.risks import FLOCK, risks
@@ -80,8 +81,8 @@ class ProductionManifest:
         areas = [area for area in plan.layout.names if area != plan.work]
         passing = {p for p in footprint.whole.files if any(is_within(p, area) for area in areas)}
         trusted = {*footprint.read, *footprint.programs, *self.derived.plan(settings).code}
-        trusted -= {*plan.secret, "/etc/ld.so.cache"}
-        encrypted = {*plan.secret, *passing - trusted}
+        trusted -= {*plan.secret, *plan.private, "/etc/ld.so.cache"}
+        encrypted = {*plan.secret, *plan.private, *passing - trusted}
         return Protection.of(trusted, encrypted, [*plan.checked, *plan.readable])
 
     def encrypted_files(self, settings: Settings) -> EncryptedFiles | None:
@@ -91,15 +92,24 @@ class ProductionManifest:
             return self.derived.encrypted_files(settings)
         if not (gramine and (plan := self.design(settings)).keyed):
             return None
-        return EncryptedFiles(staged, gramine, plan.secret, plan.layout.names, plan.layout.folders)
+        private = {path: f"{PRIVATE_FILES}/{name}" for path, name in plan.private.items()}
+        # All of them, so that one file serves any settings: a signed variable wins in the enclave.
+        names = without_users_values(staged, self.derived.footprint).passthrough
+        return EncryptedFiles(
+            staged,
+            gramine,
+            [*plan.secret, *private],
+            plan.layout.names | private,
+            plan.layout.folders,
+            {name: staged.environment[name] for name in names},
+        )
 
     def text(self, settings: Settings, *, idle: bool = False) -> str:
-        """As `make try` expands it, but on the files in place and with no variable's value."""
+        """As `make try` expands it, but on the files in place."""
         if settings.storage == Storage.ALLOWED:
             return self.derived.text(settings, idle=idle)
         plan, staged = self.design(settings, idle=idle), self.derived.staged
-        here = replace(plan, helpers={}, signed=[], passed=plan.signed + plan.passed)
-        text = template(here, scratch=False, in_place=True)
+        text = template(replace(plan, helpers={}), scratch=False, in_place=True)
         expanded = jinja2.Template(text, undefined=jinja2.StrictUndefined).render(
             gramine=SimpleNamespace(runtimedir=lambda: plan.runtime, libos=plan.libos),
             encrypted_dir=str(encrypted_folder(staged)),

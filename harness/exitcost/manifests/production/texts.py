@@ -12,25 +12,18 @@ import jinja2
 from exitcost.core.settings import Value
 from exitcost.errors import ExitcostError
 from exitcost.manifests.checks import file_path
-from exitcost.manifests.production.design import Design
+from exitcost.manifests.encrypted import VARIABLES_FILE
+from exitcost.manifests.production.design import PRIVATE_FILES, Design
 from exitcost.manifests.production.layout import Backing
 from exitcost.manifests.render import Raw, comment, dotted, toml_key, toml_value
 from exitcost.support.files import RESOURCES, is_within
 
 SCRATCH_WORK = "/work"
 """The enclave's name for a working folder that was one of ours."""
-HELPERS, APP, INPUT = "helpers", "app", "input"
+HELPERS, APP, INPUT, PRIVATE = "helpers", "app", "input", "private"
+_STARTER, _VARIABLES = "/exitcost/starter", "/exitcost/variables"
+"""Where the enclave sees the starter, and the file that it reads."""
 _OWN_VARIABLES = ("WORK_DIR", "APP_DIR", "INPUT_DIR", "ENCRYPTED_DIR")
-_MAKE_VARIABLES = (
-    "INPUT",
-    "OUTPUT",
-    "ENCRYPTED",
-    "KEY",
-    "KEY_SERVERS",
-    "CA_CERT",
-    "SIGNING_KEY",
-    "ENCLAVE_SIZE",
-)
 
 
 @cache
@@ -57,12 +50,13 @@ def _environment() -> jinja2.Environment:
         "jinja": lambda text: json.dumps(text, ensure_ascii=False),
         "recipe": _in_recipe,
     }
+    environment.globals |= {"private_files": PRIVATE_FILES, "variables_file": VARIABLES_FILE}
     return environment
 
 
 def _in_recipe(text: str) -> str:
     if not text.isprintable():
-        raise ExitcostError(f"A Makefile cannot name the folder {text!r}. Rename it.")
+        raise ExitcostError(f"A Makefile cannot name the path {text!r}. Rename it.")
     return shlex.quote(text).replace("$", "$$")
 
 
@@ -129,6 +123,12 @@ def _mounts(design: Design, spell: _Speller, in_place: bool) -> list[Raw]:
             mounts[path] = {"uri": uri, "type": "encrypted"}
         else:
             mounts[path] = {"type": "tmpfs"}
+    files = {path: f"{PRIVATE_FILES}/{name}" for path, name in design.private.items()}
+    if design.starter:
+        mounts[_STARTER] = {"uri": spell.host(design.starter)}
+        files[_VARIABLES] = VARIABLES_FILE
+    for path, name in files.items():
+        mounts[path] = {"uri": spell.below("encrypted_dir", name), "type": "encrypted"}
     for mount in design.other_mounts:
         rest = {key: value for key, value in mount.items() if key != "path"}
         if str(mount.get("uri")).startswith("file:"):
@@ -167,6 +167,8 @@ def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
             spell=spell,
             env=env,
             preload=preload,
+            starter=_STARTER,
+            variables=_VARIABLES,
             argv=list(map(spell.inside, design.argv)),
             mounts=_mounts(design, spell, in_place),
             inputs=[toml_value(f"file:{path}") for path in design.checked] if in_place else whole,
@@ -191,19 +193,22 @@ def _folder_values(design: Design) -> dict[str, object]:
 
 
 def makefile(design: Design, *, encrypts_input: bool) -> str:
-    """It holds no path of the user's but those of empty folders."""
-    taken = {*_MAKE_VARIABLES, "APP_DIR", *map(str.upper, prefix_variables(design))}
-    for name in taken & {*design.signed, *design.passed}:
-        raise ExitcostError(
-            f"The program reads the variable {name}, which the Makefile has too. Give its value "
-            f"with --set loader.env.{name}=VALUE."
-        )
+    """It holds the names of the program's variables, and never their values."""
+    for name in design.variables:
+        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+            raise ExitcostError(f"A Makefile cannot name the variable {name!r}. Rename it.")
+    programs = [name for path, name in design.private.items() if os.access(path, os.X_OK)]
     stored = [design.layout.stored(folder) for folder in design.layout.folders]
     deepest = [name for name in stored if not any(n.startswith(f"{name}/") for n in stored)]
     return (
         _environment()
         .get_template("Makefile.j2")
-        .render(_folder_values(design), encrypts_input=encrypts_input, folders=deepest)
+        .render(
+            _folder_values(design),
+            encrypts_input=encrypts_input,
+            folders=deepest,
+            programs=programs,
+        )
     )
 
 
