@@ -132,7 +132,7 @@ FROM_FILE = "marker-of-the-file"
 @pytest.mark.gramine
 @pytest.mark.needs("make")
 def test_variables_and_private_files_reach_the_program_and_not_the_host(cache):
-    write("job.sh", 'cat in pem; ./own.sh; printf "<%s>" "$DB_PW" "$KEY" "$FROM_FILE" "$TZ"')
+    write("job.sh", 'cat in p?m; ./own.sh; printf "<%s>" "$DB_PW" "$KEY" "$FROM_FILE" "$TZ"')
     write("in", "open ")
     write("pem", "marker-pem ").chmod(0o600)
     write("own.sh", "#!/bin/sh\nprintf 'marker-script '").chmod(0o700)
@@ -161,7 +161,7 @@ def test_variables_and_private_files_reach_the_program_and_not_the_host(cache):
     changed = bytearray(sealed.read_bytes())
     changed[200] ^= 1
     sealed.write_bytes(changed)
-    assert "not started" in shell("gramine-direct trial/app", code=125).stderr
+    assert "not started" in shell("gramine-direct trial/app", code=125).stdout
 
 
 def start(content, **signed):

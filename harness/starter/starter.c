@@ -7,9 +7,10 @@
  * and fetch the key before main. The key outlasts exec and fork, so the program, which may be
  * static, never loads that library.
  *
- * The manifest gives the starter three variables, which the program does not see:
+ * The manifest gives the starter these variables, which the program does not see:
  *   EXITCOST_PROGRAM    the file to execute
  *   EXITCOST_VARIABLES  the encrypted file
+ *   EXITCOST_PRIVATE    the files that are encrypted mounts of their own, one on each line
  *   EXITCOST_PRELOAD    the program's LD_PRELOAD, if it has one
  *
  * The file holds NAME=VALUE entries, each ended by a zero byte, and then one more zero byte.
@@ -20,6 +21,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* As env(1) does when it cannot start a program. */
@@ -28,6 +30,7 @@
 static const char* const OWN_VARIABLES[] = {
     "EXITCOST_PROGRAM",
     "EXITCOST_VARIABLES",
+    "EXITCOST_PRIVATE",
     "EXITCOST_PRELOAD",
     "LD_PRELOAD",
     "SECRET_PROVISION_CONSTRUCTOR",
@@ -71,12 +74,21 @@ static void load_variables(const char* path) {
     fclose(file);
 }
 
+/* Gramine lists such a file in its folder, where Python looks for modules, only after a lookup. */
+static void look_up(char* paths) {
+    struct stat status;
+    for (char* path = strtok(paths, "\n"); path; path = strtok(NULL, "\n"))
+        if (stat(path, &status) != 0)
+            stop(path, strerror(errno));
+}
+
 int main(int argc, char** argv) {
     (void)argc;
     /* unsetenv frees nothing, so these stay valid. */
     const char* program = getenv("EXITCOST_PROGRAM");
     const char* variables = getenv("EXITCOST_VARIABLES");
     const char* preload = getenv("EXITCOST_PRELOAD");
+    char* private_files = getenv("EXITCOST_PRIVATE");
     if (!program || !variables)
         stop("the manifest is incomplete", "it needs EXITCOST_PROGRAM and EXITCOST_VARIABLES");
 
@@ -85,6 +97,8 @@ int main(int argc, char** argv) {
     if (preload)
         set_unless_signed("LD_PRELOAD", preload);
     load_variables(variables);
+    if (private_files)
+        look_up(private_files);
 
     execv(program, argv);
     stop(program, strerror(errno));

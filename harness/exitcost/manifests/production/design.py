@@ -8,6 +8,7 @@ from pathlib import Path
 
 from exitcost.core import settings as keys
 from exitcost.core.settings import Settings, Value
+from exitcost.errors import ExitcostError
 from exitcost.manifests.bytecode import modules
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.derived import DerivedManifest
@@ -67,6 +68,8 @@ class Design:
 
 
 def _private_name(path: str, work: str) -> str:
+    if "\n" in path:
+        raise ExitcostError(f"The private file {path!r} has a line break in its name. Rename it.")
     return f"{WORK}/{os.path.relpath(path, work)}" if is_within(path, work) else f"root{path}"
 
 
@@ -74,7 +77,8 @@ def _without_modules(footprint: Footprint, sources: Collection[str]) -> Footprin
     """As if Python had read neither these sources nor what it compiled from them."""
     compiled = tuple(f"{path.parent}/__pycache__/{path.stem}." for path in map(Path, sources))
     read = {p for p in footprint.read if p not in sources and not p.startswith(compiled)}
-    return footprint.model_copy(update={"read": read})
+    inspected = footprint.inspected - set(sources)
+    return footprint.model_copy(update={"read": read, "inspected": inspected})
 
 
 def _helper_names(paths: Collection[str]) -> dict[str, str]:

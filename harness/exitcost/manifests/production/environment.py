@@ -37,6 +37,12 @@ def _loaded(preload: str, staged: StagedWorkload, footprint: Footprint) -> str:
     return ":".join(e for e in entries if e in names or staged.path(e) in footprint.read)
 
 
+def _python_chose_locale() -> bool:
+    """Started in the C locale, Python sets LC_CTYPE for itself, and so for the traced program."""
+    inherited = b"\0LC_CTYPE=" in b"\0" + Path("/proc/self/environ").read_bytes()
+    return os.environ.get("LC_CTYPE") == "C.UTF-8" and not inherited
+
+
 def without_users_values(staged: StagedWorkload, footprint: Footprint) -> StagedWorkload:
     """The workload with the user's variables in `passthrough`, where only their names are known.
 
@@ -44,6 +50,8 @@ def without_users_values(staged: StagedWorkload, footprint: Footprint) -> Staged
     """
     workload, given = staged.workload, staged.environment
     ours = {"PWD", "DATAPATH", "TMPDATAPATH"} if workload.suite == "madagascar" else {"PWD"}
+    if _python_chose_locale():
+        ours.add("LC_CTYPE")
     if workload.is_built_in:
         ours |= workload.env.keys()
     else:
