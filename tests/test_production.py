@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from exitcost.host.compiler import compiled
 from exitcost.host.gramine import find_gramine
 from exitcost.manifests.production.environment import starter
 from exitcost.manifests.production.layout import Backing, Needs, lay_out
 from exitcost.manifests.production.packages import package_home, whole_packages
 from exitcost.manifests.production.privacy import Privacy
 from exitcost.results.store import Store
-from helpers import exitcost, refusal, write
+from helpers import ROOT, exitcost, refusal, write
 
 AWKWARD = """it's "a" $HOME #b {{x}} \\n"""
 HOST, INPUT, ENCRYPTED, TMPFS = Backing
@@ -169,6 +170,10 @@ def start(content, **signed):
         Path("variables").write_bytes(content)
     own = {"EXITCOST_PROGRAM": "/usr/bin/env", "EXITCOST_VARIABLES": "variables"}
     return subprocess.run([starter(), "-0"], env=own | signed, capture_output=True, timeout=60)
+
+
+def test_starter_builds_without_warnings():
+    assert compiled(ROOT / "harness" / "starter", "starter", ["-Werror"]).is_file()
 
 
 def test_starter_gives_the_program_its_variables_and_none_of_its_own():
