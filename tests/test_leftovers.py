@@ -151,7 +151,7 @@ def test_names_may_hold_control_characters():
 def test_gramine_makes_no_link_but_does_all_the_rest(storage):
     subprocess.run(["sh", "-c", f"{INPUTS}; chmod 750 b"], check=True)
     options = ("--mode", "native,direct", "--storage", storage, "--", "sh", "-c")
-    script = "cp b copy; mkdir -p empty d; mv a moved; rm d/f; chmod 700 b"
+    script = "cp b copy; cp -r d tree; mkdir -p empty d; mv a moved; rm d/f; chmod 700 b"
     assert rows_by_mode(*options, script)["direct"]["output_matches"]
     row = rows_by_mode(*options, "ln -s b latest 2>/dev/null; echo done", code=1)["direct"]
     assert row["output_matches"] is False

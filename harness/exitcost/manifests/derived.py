@@ -136,7 +136,11 @@ class DerivedManifest:
         """For encrypted storage, or files that are encrypted one by one."""
         if not (settings.encrypts and self.gramine):
             return None
-        return EncryptedFiles(self.staged, self.gramine, self.plan(settings).encrypted)
+        # A program that copies a tree must find its empty folders too.
+        listed = self.footprint.listed if settings.storage == Storage.ENCRYPTED else set()
+        folders = [f for f in listed if is_within(f, self.staged.directory) and os.path.isdir(f)]
+        paths = self.plan(settings).encrypted
+        return EncryptedFiles(self.staged, self.gramine, paths, folders=sorted(folders))
 
     def text(self, settings: Settings, *, idle: bool = False) -> str:
         """Plain TOML for this machine."""

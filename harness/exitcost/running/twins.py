@@ -4,11 +4,15 @@ import os
 import stat
 from dataclasses import replace
 
+from exitcost.errors import ExitcostError
 from exitcost.manifests.encrypted import EncryptedFiles
+from exitcost.support.files import discard
 from exitcost.support.tree import Entry, describe, status_of, walk
 
 FORCED_MODE = stat.S_IRUSR | stat.S_IWUSR
 """Gramine gives these rights to all that is in an encrypted mount."""
+_MOST_LEVELS = 800
+"""`EncryptedFiles` walks its folder by recursion, which Python limits."""
 
 
 class Twins:
@@ -46,6 +50,12 @@ class Twins:
     def finish(self) -> dict[str, Entry]:
         """Return the changes by their plain names, and give the copies their own modes back."""
         after = dict(walk(self._encrypted.folder, unlock=True))
+        if max(twin.count("/") for twin in after) > _MOST_LEVELS:
+            discard(self._encrypted.folder)
+            raise ExitcostError(
+                f"Encrypted storage takes folders up to {_MOST_LEVELS} deep, and the workload "
+                "makes deeper ones. Choose another --storage."
+            )
         entries = {}
         for twin in self._before.keys() | after.keys():
             if not (plain := self._plain(twin)):
