@@ -70,7 +70,15 @@ def machine(programs, key, tmp_path):
 
 @pytest.mark.parametrize(
     "sources",
-    ["emulator stacks", "samples stacks", "tracer stacks", "keepfiles", "sqlite", "stdio"],
+    [
+        "emulator stacks",
+        "emulator/verifier",
+        "samples stacks",
+        "tracer stacks",
+        "keepfiles",
+        "sqlite",
+        "stdio",
+    ],
 )
 def test_libraries_build_without_warnings(sources):
     files = (path for name in sources.split() for path in (ROOT / "harness" / name).iterdir())
@@ -238,13 +246,25 @@ def test_tampering_stops_the_enclave(machine, offset, message):
     assert machine.counts["eenter"] == 0
 
 
-def test_remote_attestation_is_refused(machine):
-    machine.run("ocalls:1", manifest=b'[sgx]\nremote_attestation = "dcap"\n', code=1)
-    assert "remote attestation needs SGX hardware" in machine.done.stderr
-    assert (
-        machine.run("ocalls:1", manifest=b'[sgx]\nremote_attestation = "none"\n').step(0).result
-        == 1
-    )
+def test_only_epid_attestation_is_refused(machine):
+    machine.run("ocalls:1", manifest=b'[sgx]\nremote_attestation = "epid"\n', code=1)
+    assert "EPID attestation is not emulated" in machine.done.stderr
+    machine.run("ocalls:1", manifest=b'[sgx]\nremote_attestation = "dcap"\n')
+    assert machine.step(0).result == 1
+    assert "quote" not in machine.done.stderr  # This loader never asked for the service.
+
+
+@pytest.mark.views
+@pytest.mark.needs("unshare", "mount")
+def test_loader_that_looks_for_aesm_reaches_the_runs_own_service(machine, tmp_path):
+    """The namespaces keep the test from this machine's own AESM, even if the emulator fails."""
+    (deep := tmp_path / ("long" * 40)).mkdir()
+    apart = ["unshare", "-rnm", "sh", "-c", 'mount -t tmpfs none /var/run && exec "$@"', "sh"]
+    command = machine.command("aesm:0", "aesm:1")
+    done = exitcost("emulate", "--", *apart, *command, env={"TMPDIR": str(deep)})
+    assert done.stdout.split() == ["520", "520"]  # That is the size of the target info's response.
+    assert "the time of a real quote is not modelled" in done.stderr
+    assert not list(deep.iterdir())
 
 
 def test_disabled_cpu_feature_is_warned_about(machine):

@@ -15,7 +15,8 @@
 #define COUNTERS(X) \
     X(eenter) X(own_ticks) X(tsc_khz) AEX_CAUSES(X) X(pages_added) X(pages_measured) \
     X(pages_evicted) X(pages_swapped) X(edmm_added) X(edmm_changed) X(threads) X(trapping) \
-    X(warn_cpu_features) X(warn_mapping_limit) X(warn_edmm_paging) X(cpu_ns) X(user_ns)
+    X(warn_cpu_features) X(warn_mapping_limit) X(warn_edmm_paging) X(warn_attestation) \
+    X(cpu_ns) X(user_ns)
 /* `own_ticks` is the user time that is the emulator's, not Gramine's or the program's. */
 struct counters {
     uint64_t ocalls[OCALL_KINDS];

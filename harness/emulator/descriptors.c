@@ -30,10 +30,8 @@ static entry_id name(enum file_kind kind, const void* bytes, size_t size) {
 }
 
 static entry_id name_path(int fd) {
-    char link[32] = "/proc/self/fd/", path[PATH_MAX], *end = link + strlen(link);
-    for (int unit = 10000; unit; unit /= 10)
-        if (fd >= unit || unit == 1)
-            *end++ = '0' + fd / unit % 10;
+    char link[32], path[PATH_MAX];
+    descriptor_path(fd, link);
     long size = host_call(SYS_readlink, (long)link, (long)path, sizeof(path), 0, 0);
     if (size > 0 && path[0] != '/') /* a pipe or eventfd of the host's: leave out its inode */
         size = (char*)(memchr(path, ':', size) ?: path + size) - path;

@@ -128,8 +128,8 @@ static long einit(const struct sgx_enclave_init* request) {
     struct sha256 hash = measurement;
     sha256_finish(&hash, enclave.mrenclave);
     const char* problem = sigstruct_problem(sigstruct, &enclave);
-    if (!problem && gramine_wants_attestation())
-        problem = "remote attestation needs SGX hardware; set sgx.remote_attestation = \"none\"";
+    if (!problem && gramine_wants_epid())
+        problem = "EPID attestation is not emulated; set sgx.remote_attestation = \"dcap\"";
     if (problem) {
         say(problem);
         return -EPERM;

@@ -5,6 +5,7 @@
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 
+#include "aesm.h"
 #include "counters.h"
 #include "driver.h"
 #include "host.h"
@@ -43,6 +44,7 @@ void filter_install(void) {
         RULE(SYS_ioctl, 1, 0xff00, SGX_MAGIC << 8),
         RULE(SYS_rt_sigaction, 0, ~31U, 0),
         RULE(SYS_rt_sigprocmask, 0, ~SIG_SETMASK, SIG_BLOCK), /* either of the two */
+        RULE(SYS_connect, 2, ~0U, sizeof(struct sockaddr_un)),
         RULE(SYS_exit_group, 0, 0, 0),
         SKIP_UNLESS(BPF_JEQ, SYS_mmap, 6), /* shared, at a fixed address where an enclave can be */
         LOAD(args[0], 1),
@@ -77,6 +79,10 @@ long filter_handle(long number, ucontext_t* context) {
         case SYS_ioctl:
             if (driver_owns(a))
                 return driver_ioctl(b, (void*)c);
+            break;
+        case SYS_connect:
+            if (aesm_is_address((const void*)b))
+                return aesm_connect(a);
             break;
         case SYS_mmap: return driver_owns(e) ? driver_mmap(a, b, d) : -ENODEV;
         case SYS_rt_sigaction: return signals_sigaction(a, (const void*)b, (void*)c);

@@ -100,15 +100,10 @@ void gramine_count_aex(const struct thread* thread, uint64_t amount) {
 }
 
 /* The manifest, as normalised by gramine-sgx-sign, fills the enclave's last, read-only pages. */
-bool gramine_wants_attestation(void) {
-    static const char* const REQUESTS[] = {"\nremote_attestation = \"dcap\"",
-                                           "\nremote_attestation = \"epid\"",
-                                           "\nremote_attestation = true"};
+bool gramine_wants_epid(void) {
+    static const char REQUEST[] = "\nremote_attestation = \"epid\"";
     uint64_t end = enclave.baseaddr + enclave.size, start = end;
     while (start > enclave.baseaddr && *page_entry(start - PAGE) == (PAGE_VALID | PROT_READ))
         start -= PAGE;
-    for (size_t i = 0; i < COUNT_OF(REQUESTS); i++)
-        if (memmem((const void*)start, end - start, REQUESTS[i], strlen(REQUESTS[i])))
-            return true;
-    return false;
+    return memmem((const void*)start, end - start, REQUEST, strlen(REQUEST));
 }

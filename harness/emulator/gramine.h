@@ -12,4 +12,4 @@ void gramine_trap_cpuid(void);
 bool gramine_cpuid_site(ucontext_t* context);
 void gramine_amend_cpuid(uint32_t request[6]);
 void gramine_count_aex(const struct thread* thread, uint64_t amount);
-bool gramine_wants_attestation(void);
+bool gramine_wants_epid(void);

@@ -26,6 +26,14 @@ void* host_map(uint64_t address, uint64_t size, int protection, int flags) {
     return result < 0 ? NULL : (void*)result;
 }
 
+void descriptor_path(int fd, char path[32]) {
+    char* end = stpcpy(path, "/proc/self/fd/");
+    for (int unit = 1000000000; unit; unit /= 10)
+        if (fd >= unit || unit == 1)
+            *end++ = '0' + fd / unit % 10;
+    *end = 0;
+}
+
 void say(const char* message) {
     static const char prefix[] = "exitcost emulator: ";
     const struct {

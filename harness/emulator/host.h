@@ -41,6 +41,8 @@ long host_call(long number, long a, long b, long c, long d, long e);
 void* host_map(uint64_t address, uint64_t size, int protection, int flags);
 /* Overwrites instructions in memory that is otherwise only readable and executable. */
 void patch_code(uint8_t* site, const void* bytes, size_t size);
+/* Writes "/proc/self/fd/N" to `path`. */
+void descriptor_path(int fd, char path[32]);
 /* Both write a line to standard error. The second then ends the process. */
 void say(const char* message);
 _Noreturn void die(const char* message);

@@ -17,7 +17,7 @@
  *   descriptors, sharing
  *   gramine, peek, record_file
  *   epc, keys, threads
- *   pages, profile, sigstruct
+ *   aesm, pages, profile, sigstruct
  *   counters, crypto
  *   host
  */
@@ -26,6 +26,7 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
+#include "aesm.h"
 #include "counters.h"
 #include "fastpath.h"
 #include "filter.h"
@@ -42,7 +43,7 @@
 typedef int main_function(int, char**, char**);
 static main_function* loader_main;
 
-/* Returns the variable as it was without us, or NULL. `exitcost` puts us first in LD_PRELOAD. */
+/* Returns the variable as it was without us, or NULL. Our part of LD_PRELOAD ends at a colon. */
 static const char* original(char* variable) {
     if (!strncmp(variable, PREFIX, strlen(PREFIX)))
         return NULL;
@@ -96,6 +97,7 @@ static int emulated_main(int argc, char** argv, char** envp) {
         counters_open(getenv(PREFIX "COUNTS"));
         record_open(getenv(PREFIX "COUNTS"), !strcmp(argv[2], "child"));
     }
+    aesm_start(getenv(PREFIX "QUOTING"));
     gramine_trap_cpuid();
     size_t code_size;
     uint8_t* code = gramine_code(&code_size);

@@ -11,8 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -129,6 +131,19 @@ static void on_rpc_thread(uint64_t number, uint64_t address, uint64_t value) {
     pthread_join(thread, NULL);
 }
 
+/* Asks as Gramine does, and returns the size of the response. It runs only on the emulator. */
+static uint32_t ask_for_target_info(int by_file) {
+    struct sockaddr_un address = {AF_UNIX, "\0sgx_aesm_socket_base"};
+    if (by_file)
+        strcpy(address.sun_path, "/var/run/aesmd/aesm.socket");
+    uint32_t size = 0;
+    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    if (connect(fd, (void*)&address, sizeof(address)) || write(fd, "\2\0\0\0\x7a\0", 6) != 6 ||
+        read(fd, &size, sizeof(size)) != sizeof(size))
+        return 0;
+    return size;
+}
+
 static int enclave_step(const char* name, struct request* request) {
     static const char* const names[] = {"ocalls", "syscall", "read",   "jump",   "port",  "keys",
                                         "spin",   "scan",    "random", "accept", "cpuid", "write"};
@@ -177,6 +192,8 @@ int main(int argc, char** argv, char** envp) {
         } else if (!strcmp(name, "timers")) {
             char first;
             printf("%zd", read(open("/proc/self/timers", O_RDONLY), &first, 1));
+        } else if (!strcmp(name, "aesm")) {
+            printf("%u", ask_for_target_info(request.a));
         } else if (!strcmp(name, "env")) {
             for (char** variable = envp; *variable; variable++)
                 printf("%s;", *variable);

@@ -16,6 +16,8 @@ WARNINGS = {
     "not counted to the end. Raise the sysctl vm.max_map_count.",
     "warn_edmm_paging": "The enclave outgrew the EPC, and paging is not emulated with EDMM: "
     "hardware would be slower.",
+    "warn_attestation": "Attestation is emulated: quotes are signed under a test root that no real "
+    "verifier accepts, and the time of a real quote is not modelled.",
     "trapping": "The emulator does not recognise this loader and trapped every transition, which "
     "can cost more than the profile says.",
 }

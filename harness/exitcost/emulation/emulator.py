@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from exitcost.emulation.quoting import start_quoting_service
 from exitcost.errors import ExitcostError
 from exitcost.host.compiler import shared_library
 from exitcost.host.machine import emulator_problem
@@ -32,6 +33,20 @@ def emulator_library() -> Path:
     return shared_library(sources / "emulator", "libexitcost-sgx.so", FLAGS, [sources / "stacks"])
 
 
+def _verifier_library() -> Path:
+    """Build our stand-in for Intel's verifier. With Intel's soname, it satisfies Gramine's need."""
+    sources, soname = RESOURCES / "harness/emulator/verifier", "libsgx_dcap_quoteverify.so.1"
+    return shared_library(sources, "libexitcost-test-verifier.so", [f"-Wl,-soname,{soname}"])
+
+
+def _preloadable(library: Path, folder: Path) -> str:
+    """Return a path to the library that has no space or colon, as LD_PRELOAD has no quoting."""
+    if re.search(r"[\s:]", str(library)):
+        os.symlink(library, folder / library.name)
+        library = folder / library.name
+    return str(library)
+
+
 def _encode(profile: Profile, always_trap: bool) -> str:
     values = {f"{name}_ns": round(us * 1000) for name, us in profile.cost_us}
     values |= {
@@ -51,16 +66,22 @@ def emulated_environment(
     *,
     always_trap: bool = False,
     counted: bool = True,
+    test_verifier: bool = False,
 ) -> dict[str, str]:
-    """`env` with the emulator added. `folder` is an empty one that receives the counts."""
-    library = emulator_library()
-    if re.search(r"[\s:]", str(library)):  # LD_PRELOAD has no quoting
-        os.symlink(library, folder / library.name)
-        library = folder / library.name
+    """Return `env` with the emulator added.
+
+    `folder` is an empty one of the run's own. It receives the counts, and the run's quoting
+    service lasts until it is removed. With `test_verifier`, programs accept emulated quotes.
+    """
+    libraries = [emulator_library()]
+    if test_verifier:
+        libraries.append(_verifier_library())
+    ours = " ".join(_preloadable(library, folder) for library in libraries)
     others = f":{env['LD_PRELOAD']}" if "LD_PRELOAD" in env else ""
     return {
         **env,
-        "LD_PRELOAD": f"{library}{others}",
+        "LD_PRELOAD": f"{ours}{others}",
+        "EXITCOST_EMULATOR_QUOTING": str(start_quoting_service(folder)),
         _PROFILE: _encode(profile, always_trap),
         **({"EXITCOST_EMULATOR_COUNTS": str(folder)} if counted else {}),
     }

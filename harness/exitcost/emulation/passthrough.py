@@ -40,7 +40,9 @@ def emulate(
     """Run `argv` on our own streams. Returns its status as `Popen` does, and the raw counters."""
     prctl = ctypes.CDLL(None).prctl
     with tempfile.TemporaryDirectory(prefix="exitcost-") as folder:
-        env = emulated_environment(os.environ, profile, Path(folder), always_trap=always_trap)
+        env = emulated_environment(
+            os.environ, profile, Path(folder), always_trap=always_trap, test_verifier=True
+        )
         try:
             child = subprocess.Popen(
                 argv,
