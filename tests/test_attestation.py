@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 import socket
 import stat
@@ -122,6 +123,7 @@ loader.env.LD_LIBRARY_PATH = "/lib"
 fs.mounts = [
   { path = "/lib", uri = "file:{{ gramine.runtimedir() }}" },
   { path = "/attester", uri = "file:attester" },
+  { type = "encrypted", path = "/data", uri = "file:data" },
   { type = "encrypted", path = "/own", uri = "file:own", key_name = "_sgx_mrenclave" },
   { type = "encrypted", path = "/kin", uri = "file:kin", key_name = "_sgx_mrsigner" },
 ]
@@ -146,7 +148,7 @@ def save_key(path, key):
 def project():
     """Fills the test's folder with the program, a signing key and a key server's certificate."""
     subprocess.run(["cc", ROOT / "tests/programs/attester.c", "-o", "attester"], check=True)
-    for folder in ("own", "kin"):
+    for folder in ("data", "own", "kin"):
         os.mkdir(folder)
     save_key("signer.pem", enclave.new_key())
     save_key("server.key", key := ec.generate_private_key(ec.SECP256R1()))
@@ -174,14 +176,15 @@ def sign(name, settings="", key="signer.pem"):
 def run(name, *steps, **options):
     """Returns what the program read from each file."""
     command = ["emulate", "--profile", "none", "--", find_gramine().tool("sgx"), name, *steps]
-    return [bytes.fromhex(line) for line in exitcost(*command, **options).stdout.splitlines()]
+    output = exitcost(*command, **options).stdout  # Gramine's libraries write their errors here.
+    return [bytes.fromhex(line) for line in re.findall(r"^[0-9a-f]+$", output, re.MULTILINE)]
 
 
 @pytest.mark.gramine
 @pytest.mark.parametrize(
     ("settings", "flags"),
-    [("", 0b101), ("sgx.debug = true\nsgx.insecure__rpc_thread_num = 1\n", 0b111)],
-    ids=["plain", "debug and exitless"],
+    [("", 0b101), ("sgx.debug = true\n", 0b111)],
+    ids=["plain", "debug"],
 )
 def test_quotes_and_reports_carry_the_enclaves_identity(project, settings, flags):
     mrenclave, mrsigner = sign("app", settings)

@@ -53,8 +53,9 @@ def emulate(profile: str | None, counts: Path | None, trap: bool, command: tuple
     if not raw["processes"]:
         totals = dict.fromkeys(totals)
         warnings.append(
-            "No SGX loader of Gramine 1.4 to 1.9 ran with the emulator. Give gramine-sgx or "
-            "a script that calls it, and keep LD_PRELOAD set."
+            "No SGX loader of Gramine 1.4 to 1.9 ran with the emulator. That is as it should be "
+            "for a key server. Otherwise give gramine-sgx or a script that calls it, and keep "
+            "LD_PRELOAD set."
         )
     for warning in warnings:
         click.echo(f"exitcost: {warning}", err=True)
