@@ -12,6 +12,7 @@ from exitcost.comparison import Expectation
 from exitcost.errors import ExitcostError
 from exitcost.running.execution import Launch
 from exitcost.running.executor import Executor
+from exitcost.running.program import learn_program
 from exitcost.running.starting import StartingState, work_folder
 from exitcost.support.cache import cache_path, clean
 from exitcost.workloads.model import Workload
@@ -133,6 +134,17 @@ def test_clean_removes_folders_of_any_depth(monkeypatch, tmp_path):
     subprocess.run(["mkdir", "-p", "deep/" * 1100], cwd=cache_path("runs", ""), check=True)
     clean(print)
     assert not list(cache_path("runs", "").iterdir())
+
+
+@pytest.mark.views
+@pytest.mark.needs("strace")
+def test_a_folder_for_temporary_files_elsewhere_is_no_result(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    script = "mkdir here ../own ../kept; rm $(mktemp -p here) $(mktemp -p ../own)"
+    workload = Workload(name="w", command=["sh", "-c", script], directory=work)
+    with stage_workload(workload) as staged, work_folder() as (folder, problem):
+        program = learn_program(Executor(staged, StartingState(staged, folder, [], problem), print))
+    assert program.reference.first.output.entries.keys() == {"here", "../kept"}
 
 
 @pytest.mark.gramine

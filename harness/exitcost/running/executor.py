@@ -111,7 +111,7 @@ class Executor:
         stderr = execution.stderr if self.load.ends_by_itself else folder / "nothing"
         stderr.touch()
         entries = _without_contents_of_removed(entries)
-        names = self._compared({*written, *entries})
+        names = self._compared({*written, *entries} - self.start.temporary_homes())
         output = Output(
             execution.stdout,
             stderr,

@@ -148,6 +148,15 @@ class StartingState:
                 "(`exitcost init`), so that it runs on copies."
             )
 
+    def temporary_homes(self) -> set[str]:
+        """Folders that the program makes elsewhere for its temporary files, as Java does in /tmp.
+
+        They are no result, and a manifest may rightly keep them in tmpfs.
+        """
+        footprint = self._footprint
+        made = footprint.folders_made & footprint.temporary_folders
+        return {os.path.realpath(f) for f in made if not is_within(f, self._staged.directory)}
+
     def _reset(self) -> None:
         if self._staged.inputs:
             scratch.reset(self._staged.directory, self._staged.inputs)
