@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import hashlib
 import io
 import random
 import struct
@@ -15,6 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from exitcost.comparison import STDERR, STDOUT, Expectation, Output, Verdict
+from exitcost.core.failure_log import FailureLog
+from exitcost.support.masking import Mask
 
 SAME, NOTHING = Verdict(None, None, False, True), Verdict(None, None, False, False)
 
@@ -93,9 +96,10 @@ def test_only_the_varying_part_of_a_line_is_excused(first, second, later):
 
 
 def test_a_steady_number_is_not_excused_by_a_like_line():
-    assert judge(expect("42\n1735\n", "42\n1736\n"), "41\n1739\n") == Verdict(
-        "standard output, line 1: expected '42', got '41'", STDOUT, False, True
-    )
+    assert judge(expect("42\n1735\n", "42\n1736\n"), "41\n1739\n").quotes == [
+        ("expected", b"42\n"),
+        ("     got", b"41\n"),
+    ]
 
 
 def test_a_value_that_varies_in_most_lines_may_be_equal_by_chance():
@@ -123,7 +127,7 @@ def test_random_output_is_not_compared(make, size):
 def test_a_bare_time_compares_nothing_but_an_error_still_shows():
     expectation = expect("12:00:00\n", "12:00:01\n")
     assert (judge(expectation, "12:01:07\n"), expectation.varying) == (NOTHING, [STDOUT])
-    assert judge(expectation, "12:01:07\nERROR\n").difference.endswith("the end, got 'ERROR'")
+    assert judge(expectation, "12:01:07\nERROR\n").quotes[-1][1] == b"ERROR\n"
     assert judge(expectation, "ERROR\n").part == STDOUT
     assert judge(expect("")) == NOTHING
 
@@ -149,7 +153,7 @@ def test_order_that_varies_natively_is_excused(stamp):
 
     expectation = expect(lines(0, "1234"), lines(1, "2134"))
     assert judge(expectation, lines(5, "4321")) == SAME
-    assert "worker 3" in judge(expectation, lines(5, "421")).difference
+    assert b"worker 3" in judge(expectation, lines(5, "421")).quotes[0][1]
     assert all(judge(expectation, lines(5, wrong)).part for wrong in ("4325", "4322", "43211"))
 
 
@@ -172,7 +176,7 @@ def test_generated_names_are_paired_and_their_contents_compared():
     expectation = expect(output(files=files(1735)), output(files=files(1736)))
     assert judge(expectation, files=files(1801)) == SAME
     wrong = judge(expectation, files=files(1801, "C"))
-    assert wrong.difference == "run1801/b, line 1: expected 'B', got 'C'"
+    assert wrong.difference.startswith("run1801/b, line 1 differs")
     assert judge(expectation, files=files(1801) | {"core": ""}).part == "core"
     assert judge(expectation).difference == "out-1735.txt was not written"
     assert judge(expect(output(files={"a-1": ""})), files={"a-2": ""}).part == "a-1"
@@ -212,7 +216,7 @@ def test_rsf_history_is_ignored_but_axes_and_payload_are_not():
     packed = b'n1=2 d1=0.004 in="stdin"\n\x0c\x0c\x04' + data
     assert judge(expectation, files={"x.rsf": packed}) == SAME
     axes = judge(expectation, files=rsf("n1=2 d1=0.008", data))
-    assert axes.difference == "x.rsf, d1: expected 0.004, got 0.008"
+    assert axes.difference == "x.rsf, d1 differs" and axes.quotes[-1][1] == b"0.008"
     assert judge(expectation, files=rsf("n1=2 d1=0.004", data[::-1])).part == "x.rsf"
 
 
@@ -225,9 +229,13 @@ def test_rsf_that_contradicts_itself(header, problem):
     assert problem in judge(expect(output(files=good)), files=bad).difference
 
 
-def test_a_difference_is_short_and_printable():
-    text = judge(expect(b"x" * 900 + b"a\n"), b"x" * 900 + b"\x1b\xff" + b"y" * 900).difference
-    assert text.isprintable() and len(text) < 220 and r"x\x1b\xffy" in text
+def test_a_difference_gives_sizes_and_hashes_and_its_excerpt_is_short_and_printable():
+    verdict = judge(expect(b"x" * 900 + b"a\n"), b"x" * 900 + b"\x1b\xff" + b"y" * 900)
+    sha256 = hashlib.sha256(b"x" * 900 + b"a\n").hexdigest()[:8]
+    assert verdict.difference.startswith("standard output, line 1 differs (1,802 bytes with ")
+    assert verdict.difference.endswith(f"natively 902 bytes with SHA-256 {sha256})")
+    got = FailureLog.of(verdict.quotes, [], Mask({})).excerpt.splitlines()[1]
+    assert got.isprintable() and len(got) < 230 and r"x\x1b\xffy" in got
 
 
 @pytest.mark.parametrize("unit", [b"1234567\n", b"word, ", b"x"])

@@ -105,8 +105,8 @@ def test_native_failure_keeps_its_output_without_secrets():
     message = refusal(
         "run", "--out", "o", "--", "sh", "-c", script, env={"TOKEN": "hunter2-hunter2"}
     )
-    (folder,) = Path("o/failures").iterdir()
-    assert str(folder) in message and (folder / "program.out").read_text() == "first\n"
+    (log,) = Path("o/failures").glob("*.log")
+    assert str(log) in message and "==> program.out <==\nfirst\n" in log.read_text()
     assert "hunter2" not in message + everything_in("o")
 
 

@@ -111,8 +111,8 @@ def test_wrong_output_gives_no_slowdown():
     ] * 2
     assert "standard output, line 1" in rows["sgx"]["cause"]
     kept = Path(rows["sgx"]["cause"].rpartition(" ")[2])
-    assert os.uname().release in (kept / "native-program.out").read_text()
-    assert "Gramine is starting" in (kept / "program.err").read_text()
+    assert f"expected: {os.uname().release}" in kept.read_text()
+    assert "Gramine is starting" in kept.read_text()
 
 
 def test_missing_system_call_is_named():
@@ -339,7 +339,7 @@ IN_GRAMINE = f'[ "$(uname -r)" != {os.uname().release} ]'
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        (f"date +%s%N; {IN_GRAMINE} && echo ERROR; true", "ERROR"),
+        (f"date +%s%N; {IN_GRAMINE} && echo ERROR; true", "line 2 is one too many"),
         ("uname -r > out-$(date +%s%N)", "line 1"),
         ("date +%s%N; echo steady > out-$(date +%s%N)", None),
     ],

@@ -105,7 +105,7 @@ def test_only_the_variables_that_it_needs_are_passed_and_none_is_written_down(no
     }
     exitcost("run", "--runs", "1", "--out", "o", "--", "sh", "-c", "echo $WANTED $ALSO", env=env)
     kept = "".join(path.read_text() for path in Path("o").rglob("*") if path.is_file())
-    assert "loader.env.WANTED = { passthrough = true }" in kept and "loader.env.ALSO" in kept
+    assert "[loader.env.WANTED]\npassthrough = true" in kept and "loader.env.ALSO" in kept
     assert not any(text in kept for text in ("hunter2", "API_TOKEN", "needed-value"))
 
 
@@ -116,9 +116,12 @@ def test_stdin_is_fed_to_every_run():
     assert row["output_matches"] and row["runs"] == 3
 
 
-def test_native_failure_quotes_the_program():
+def test_native_failure_is_quoted_only_in_a_file():
     write("w.toml", "command = 'sh -c \"echo broken >&2; exit 3\"'")
-    assert "exit code 3: broken" in refusal("run", "w.toml")
+    assert "(exit code 3); its output is in o/failures/w_native.log" in refusal(
+        "run", "w.toml", "--out", "o"
+    )
+    assert Path("o/failures/w_native.log").read_text().startswith("it printed: broken")
 
 
 @pytest.mark.parametrize("lingering", ["sleep 500 &", "setsid sleep 500 &"])
@@ -139,7 +142,7 @@ def test_redis_reports_each_command_and_stops(cache):
 
 def test_server_that_never_listens_is_explained():
     write("w.toml", "command = 'sh -c \"echo no config; exit 4\" {port}'\nserver.client = 'true'")
-    assert "never became ready; exit code 4: no config" in refusal("run", "w.toml")
+    assert "never became ready; exit code 4" in refusal("run", "w.toml")
 
 
 def test_python_interface():

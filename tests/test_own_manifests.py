@@ -168,7 +168,7 @@ sgx.insecure__allow_memfaults_without_exinfo = true
 def test_our_list_of_risks_has_all_of_gramines_banner():
     if (gramine := find_gramine()).version < (1, 9):
         pytest.skip("the list is that of Gramine 1.9")
-    enclave = build_enclave(EVERY_RISK, Path.cwd(), gramine, sign=True)
+    enclave = build_enclave(EVERY_RISK, Path.cwd(), gramine, Path.cwd(), sign=True)
     env = emulated_environment({"PATH": "/usr/bin"}, load_profile("none"), Path.cwd())
     done = subprocess.run(
         [gramine.tool("sgx"), enclave], env=env, capture_output=True, text=True, timeout=120

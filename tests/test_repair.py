@@ -11,7 +11,7 @@ from exitcost.experiments.opening import open_executor
 from exitcost.experiments.options import Options
 from exitcost.running.circumstances import in_enclave, outside_enclave, with_exitless
 from exitcost.running.denials import Denials
-from exitcost.running.diagnose import failure_of, known_failure, messages
+from exitcost.running.diagnose import failure_of, known_failure, messages, telling_lines
 from exitcost.running.execution import Execution
 from exitcost.running.program import learn_program
 from exitcost.running.repair import Case, Repairs, mocked_calls
@@ -27,7 +27,13 @@ SETTINGS = Settings({"sgx.enclave_size": "64M", "sgx.max_threads": 6, "sys.stack
 
 def diagnosed(log, code, native=""):
     run = Execution(write("out", ""), write("err", BANNER + log), 9, code)
-    return failure_of(run, known_failure(messages(run), native.encode()), native.encode())
+    return failure_of(run, known_failure(messages(run), native.encode()))
+
+
+def quoted(native=""):
+    """The telling line of the run that was diagnosed last."""
+    ((_, line),) = telling_lines(Execution(Path("out"), Path("err"), 9, 1), native.encode())
+    return line.decode()
 
 
 @pytest.mark.parametrize(
@@ -35,24 +41,25 @@ def diagnosed(log, code, native=""):
     [
         ("error: There are no available TCS pages left", 1, "threads", "sgx.max_threads"),
         ("prog: cannot allocate 8 bytes", 1, "memory", "enclave too small"),
-        ("libz.so.1: cannot open shared object file", 127, "denied", "libz.so.1"),
-        ("Hash of trusted file '/d/in' does not match", 1, "hash", "/d/in changed"),
+        ("libz.so.1: cannot open shared object file", 127, "denied", "not allowed"),
+        ("Hash of trusted file '/d/in' does not match", 1, "hash", "file changed"),
         ("version `GLIBC_2.99' not found", 1, "libc", "GLIBC_2.99"),
-        ("ln: Function not implemented", 1, "unsupported", "ln: Function"),
+        ("ln: Function not implemented", 1, "unsupported", "Gramine lacks"),
         ("ln: Function not implemented", 139, "crash", "SIGSEGV"),
         ("ln: Function not implemented", None, "timeout", "no end after 9 s"),
         ("open: Too many open files", 1, "descriptors", "sys.fds.limit"),
         ("error: failed allocating 0x1000-0x2000\nENOMEM", 1, "fork", "vm.max_map_count"),
         ("gzip: a: warning: file timestamp out of range", 2, "file_times", "gzip -n"),
-        ("joblib will operate in serial mode\nKeyError: 1", 1, "exit", "KeyError"),
-        ("Error: see stackoverflow.com", 1, "exit", "see stackoverflow.com"),
-        ("bad input", 3, "exit", "exit code 3: bad input"),
+        ("joblib will operate in serial mode\nKeyError: 1", 1, "exit", "exit code 1"),
+        ("Error: see stackoverflow.com", 1, "exit", "exit code 1"),
+        ("bad input", 3, "exit", "exit code 3"),
         ("", 137, "killed", "killed"),
     ],
 )
 def test_failure_is_told_by_its_sign(log, code, kind, words):
     failure = diagnosed(log, code)
     assert failure.kind == kind and words in failure.cause
+    assert quoted() in log.split("\n")
 
 
 def test_sign_that_the_native_run_shows_too_is_not_blamed():
@@ -62,7 +69,8 @@ def test_sign_that_the_native_run_shows_too_is_not_blamed():
 
 def test_first_error_is_quoted_rather_than_the_last_line():
     log = "7 [Warning] error: io\n8 [ERROR] no ssl\n9 [ERROR] bad page\n  at x.Error:1\nAborting"
-    assert diagnosed(log, 1, native="5 [ERROR] no ssl").cause == "exit code 1: 9 [ERROR] bad page"
+    assert diagnosed(log, 1, native="5 [ERROR] no ssl").cause == "exit code 1"
+    assert quoted(native="5 [ERROR] no ssl") == "9 [ERROR] bad page"
 
 
 def step(kind, *, footprint=None, culprits=(), denials=None, settings=None, made=None, **more):

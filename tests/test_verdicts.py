@@ -211,3 +211,11 @@ def test_report_gives_no_tuning_advice_for_a_failed_run():
     exitcost("report", "o")
     page = Path("o/report/report.html").read_text()
     assert "it broke" in page and "exitcost tune" not in page and "no change" not in page
+
+
+def test_a_client_that_sends_at_a_set_rate_gives_no_slowdown():
+    def paced(mode):
+        return [run | {"served": run["served"] | {"paced": True}} for run in served(mode, 1000)]
+
+    _, row = summaries(paced("native"), paced("sgx"))
+    assert row.throughput == 1000 and row.slowdown is None and row.predicted is None

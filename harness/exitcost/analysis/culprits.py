@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from exitcost.analysis.hotspots import culpable_frame, file_of, function_of, hotspots, total
@@ -132,13 +132,15 @@ def _subject(file: str) -> str:
     )
 
 
-def digest_of(run: Attribution, uses: Mapping[str, FileUse]) -> Digest:
-    """`uses` are the traffic to each file in the native trace."""
+def digest_of(
+    run: Attribution, uses: Mapping[str, FileUse], public: Callable[[str], str] = str
+) -> Digest:
+    """`uses` are the traffic to each file in the native trace, and `public` gives its name."""
     least_s, exits = _WORTH_SAYING * _time(run.sites), sum(site.eexit for site in run.sites)
     culprits = [
         Culprit(
             habit=found.habit,
-            subject=_subject(subject),
+            subject=_subject(public(subject)),
             function=_function(found.sites),
             calls=found.calls,
             eexit=total("", found.sites).eexit,

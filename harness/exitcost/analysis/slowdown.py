@@ -36,7 +36,7 @@ def looks_time_limited(rows: Sequence[Summary], native: Summary) -> bool:
 
 def against(row: Summary, native: Summary | None, time_limited: bool) -> Summary:
     """The row with its slowdown, where it can have one."""
-    if not (native and row.cost_s and native.cost_s):
+    if not (native and row.cost_s and native.cost_s) or native.service.paced:
         return row
     if time_limited or bool(row.throughput) != bool(native.throughput):
         warnings = row.warnings + [_TIME_LIMITED] * time_limited

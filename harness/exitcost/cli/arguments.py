@@ -76,6 +76,7 @@ def options_from(arguments: Arguments, name: str, terminal: Terminal) -> Options
         cpus=_cpus(arguments.pin),
         progress=terminal.progress,
         note=terminal.note,
+        excerpt=terminal.excerpt,
     )
 
 
@@ -192,9 +193,15 @@ def request_from(arguments: Arguments, terminal: Terminal, *, many: bool = False
         if name in RENAMED:
             terminal.note(f"{name} is now {RENAMED[name][0]}.")
         texts[name if name in workload.knobs else full_key(name, tuple(workload.knobs))] = text
-    return Request(
-        workload, manifest, {key: _values(text, key, workload, many) for key, text in texts.items()}
-    )
+    axes = {key: _values(text, key, workload, many) for key, text in texts.items()}
+    # A variable that is set and not swept belongs to the workload, and results hide its value.
+    variables = {
+        key: str(values[0])
+        for key, values in axes.items()
+        if key.startswith(keys.ENV) and len(values) == 1
+    }
+    workload = workload.model_copy(update={"manifest": workload.manifest | variables})
+    return Request(workload, manifest, axes)
 
 
 def _perform_all(

@@ -1,7 +1,9 @@
 """Printing: results on stdout, notes and progress on stderr."""
 
 import json
+import os
 import sys
+import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
@@ -55,6 +57,11 @@ class Terminal:
         if message not in self._noted:
             self._noted.add(message)
             self._err.print(_printable(message), style="yellow")
+
+    def excerpt(self, run: str, lines: str) -> None:
+        """Show what a failed run printed to someone at a terminal, but never to a pipe or to CI."""
+        if lines and sys.stderr.isatty() and not os.environ.get("CI"):
+            self.note(f"From the run of {run}:\n{textwrap.indent(lines, '  ')}")
 
     def tell(self, message: str) -> None:
         """A line for someone who waits, which is no part of the result."""

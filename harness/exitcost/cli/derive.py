@@ -24,13 +24,14 @@ def _destination(arguments: Arguments, name: str, suffix: str) -> Path:
     return path
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, text: str, *, private: bool) -> None:
+    """A manifest is `private`, as it holds the values of variables."""
     from exitcost.support.files import write_new
 
     if str(path) == "-":
         click.echo(text, nl=False)
     else:
-        write_new(path, text)
+        write_new(path, text, private=private)
         click.echo(f"Wrote {path}.")
 
 
@@ -51,7 +52,7 @@ def _template(arguments: Arguments, request: "Request", terminal: "Terminal") ->
         in_force = bench.launcher.settings(Variant(Mode.SGX, settings))
         text = exporter(bench, path.parent, stem).text(in_force)
         said = verdicts(bench, settings, trials)
-    _write(path, text)
+    _write(path, text, private=True)
     terminal.note("\n".join(said))
     if in_force.encrypts:
         terminal.note("It has no input until you encrypt one, by the steps at its end.")
@@ -92,7 +93,7 @@ def _own(arguments: Arguments, request: "Request", terminal: "Terminal") -> int:
     with terminal, open_bench(workload, options, request.manifest.load(), for_real=False) as bench:
         if path:
             export = exporter(bench, path.parent, path.name.partition(".")[0])
-            _write(path, export.text(bench.launcher.base | settings))
+            _write(path, export.text(bench.launcher.base | settings), private=True)
         if str(path) == "-":
             return 0
         found = audit(bench, settings, arguments.runs)
@@ -154,6 +155,7 @@ def init(arguments: Arguments) -> None:
         workload_text(
             workload, os.path.relpath(workload.directory, path.parent.resolve()), outputs
         ),
+        private=False,
     )
 
 

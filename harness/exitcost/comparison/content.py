@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from exitcost.comparison.fields import differs_in_times, without_digits
@@ -10,6 +11,8 @@ from exitcost.comparison.patterns import Bag, Bytes, Lines, Pattern
 from exitcost.comparison.reader import Reader, common_length, same_bytes
 from exitcost.comparison.variation import Variation
 from exitcost.comparison.weave import ENOSYS, Mismatch, follow
+from exitcost.core.failure_log import Quote
+from exitcost.support.files import sha256_of
 from exitcost.support.sizes import MIB
 
 _BINARY = re.compile(rb"[\0-\x06\x0e-\x1a]")
@@ -23,10 +26,11 @@ _TIMES = "; if that is a measured time, print it on standard error or with more 
 
 @dataclass(frozen=True)
 class Difference:
-    """The words that follow the name of the part."""
+    """`text` follows the name of the part and is public. `quotes` are the lines, and private."""
 
     text: str
     only_order: bool = False
+    quotes: Sequence[Quote] = ()
 
 
 def printable(text: str) -> str:
@@ -34,10 +38,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _quoted(line: bytes, focus: int) -> str:
-    start = max(0, focus - 40)
-    text = line[start : start + 70].removesuffix(b"\n").decode(errors="backslashreplace")
-    return f"'{'...' * (start > 0)}{printable(text)}{'...' * (len(line) > start + 71)}'"
+def _measures(path: Path) -> str:
+    return f"{path.stat().st_size:,} bytes with SHA-256 {sha256_of(path)[:8]}"
 
 
 def _blamed(mismatch: Mismatch, patterns: tuple[Pattern, Pattern]) -> tuple[int, bytes, bytes]:
@@ -54,22 +56,24 @@ def _blamed(mismatch: Mismatch, patterns: tuple[Pattern, Pattern]) -> tuple[int,
     return -index, wanted, got
 
 
-def _describe(mismatch: Mismatch, patterns: tuple[Pattern, Pattern], reader: Reader) -> str:
+def _describe(mismatch: Mismatch, patterns: tuple[Pattern, Pattern], reader: Reader) -> Difference:
     index, wanted, got = _blamed(mismatch, patterns)
     pattern, state = patterns[index], mismatch.reading[index].state
     if isinstance(pattern, Bytes):
         at = pattern.first_difference(state[0], got) or 0
-        pair = pattern.readers[0].read(state[0] + at, 8), got[at : at + 8]
-        one, two = (data.hex(" ") or "the end" for data in pair)
-        return f"byte {state[0] + at + 1}: expected {one}, got {two}"
-    focus = common_length(wanted, got)
-    one, two = (_quoted(line, focus) if line else "the end" for line in (wanted, got))
-    if not wanted and not pattern.finished(state):
-        one = "another of the native lines, in any order"
-    if wanted == got + b"\n" or got == wanted + b"\n":
-        two += " with a newline" if got.endswith(b"\n") else " with no newline" * bool(got)
+        return Difference(f"byte {state[0] + at + 1} differs")
+    how = "differs"
+    if not got:
+        how = "is missing"
+    elif not wanted:
+        how = "is one too many" if pattern.finished(state) else "is none of the native lines"
+    elif wanted == got + b"\n":
+        how = "lacks its newline"
+    elif got == wanted + b"\n":
+        how = "has a newline too many"
     hint = _TIMES if differs_in_times(wanted, got) else ""
-    return f"line {reader.line_number(mismatch.offset)}: expected {one}, got {two}{hint}"
+    text = f"line {reader.line_number(mismatch.offset)} {how}{hint}"
+    return Difference(text, quotes=[("expected", wanted), ("     got", got)])
 
 
 class Content:
@@ -112,6 +116,13 @@ class Content:
 
     def check(self, path: Path, merged: "Content | None" = None) -> Difference | None:
         """The first difference. `merged` is a second stream that is woven into `path`."""
+        if not (found := self._first_difference(path, merged)):
+            return None
+        where, semicolon, hint = found.text.partition(";")
+        measures = f"{_measures(path)}, natively {_measures(self._paths[0])}"
+        return replace(found, text=f"{where} ({measures}){semicolon}{hint}")
+
+    def _first_difference(self, path: Path, merged: "Content | None") -> Difference | None:
         second = merged or Content(Path(os.devnull))
         if self.random or (not second.steady and same_bytes(self._paths[0], path)):
             return None
@@ -122,13 +133,13 @@ class Content:
             return None
         if not self.varies and not merged and _BINARY.search(natives[0].read(0)):
             patterns = Bytes(self._paths), patterns[1]
-            return Difference(_describe(follow(got, *patterns) or mismatch, patterns, got))
-        text = _describe(mismatch, patterns, got)
+            return _describe(follow(got, *patterns) or mismatch, patterns, got)
+        found = _describe(mismatch, patterns, got)
         if got.size <= _MAX_REORDERED >= sum(native.size for native in natives):
             bags = self._pattern(any_order=True), second._pattern(any_order=True)
             index, *lines = _blamed(mismatch, patterns)
             # Out of order, a steady number cannot be told from a varying one in a like line.
             moved = isinstance(bag := bags[index], Bag) and len(set(map(bag.key, lines))) > 1
             if moved and not follow(got, *bags, warnings):
-                return Difference(text.removesuffix(_TIMES) + _ORDER, only_order=True)
-        return Difference(text)
+                return Difference(found.text.removesuffix(_TIMES) + _ORDER, True, found.quotes)
+        return found

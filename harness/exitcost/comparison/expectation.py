@@ -1,9 +1,10 @@
 """All that the native runs produced, as the standard for any other run."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 from exitcost.comparison.content import Content, Difference, printable
@@ -11,6 +12,7 @@ from exitcost.comparison.entries import NativeEntry, unexpected
 from exitcost.comparison.fields import Shape, fits, shape, tokens
 from exitcost.comparison.formats import FORMATS
 from exitcost.comparison.names import pair_names
+from exitcost.core.failure_log import Quote
 from exitcost.support.files import sha256_of
 from exitcost.support.tree import FILE, Entry
 
@@ -36,13 +38,14 @@ class Output:
 class Verdict:
     """The first difference, if any. `compared` is false if nothing was steady to compare.
 
-    The difference starts with `part`, and holds no other name of a file.
+    `difference` is fit to share. `quotes` are the file's true name and the lines, and are not.
     """
 
     difference: str | None
     part: str | None
     only_order: bool
     compared: bool
+    quotes: Sequence[Quote] = ()
 
 
 class _Files:
@@ -58,7 +61,7 @@ class _Files:
                     self.summaries[name], others = summarise(path, output.locate)
                     covered.update(map(os.path.realpath, others))
                 except ValueError as error:
-                    self.broken[name] = f" is broken: {error}"
+                    self.broken[name] = f"is broken: {error}"
         self.paths = {
             name: path
             for name, path in sorted(output.files.items())
@@ -72,9 +75,6 @@ class _Files:
 
     def _fingerprint(self, name: str) -> str:
         return sha256_of(self.paths[name]) if name in self.paths else self.entries[name].kind
-
-    def first_broken(self) -> str | None:
-        return next((printable(name + problem) for name, problem in self.broken.items()), None)
 
 
 class _File:
@@ -107,8 +107,8 @@ class _File:
         if self._summary is None:
             return self._content.check(files.paths[name])
         for key, *values in self._changed(name, files):
-            wanted, got = ((value or "none")[:20] for value in values)
-            return Difference(f"{key}: expected {wanted}, got {got}")
+            wanted, got = (os.fsencode(value or "none") for value in values)
+            return Difference(f"{key} differs", quotes=[("expected", wanted), ("     got", got)])
         return None
 
     def check_untouched(self, files: _Files) -> str | None:
@@ -139,20 +139,28 @@ class Expectation:
         self._first = _Files(first_native)
         self._files = {name: _File(name, self._first) for name in self._first.entries}
         self._occasional: dict[Shape, str] = {}
-        self.broken = self._first.first_broken()
-        """How a native output is invalid in itself."""
+        self._broken = self._first.broken
+        self.public_name: Callable[[str], str] = str
+        """Gives the name of a written file as results may show it."""
+
+    @property
+    def broken(self) -> str | None:
+        """How a native output is invalid in itself, if it is."""
+        problems = (f"{self.public_name(name)} {how}" for name, how in self._broken.items())
+        return next(map(printable, problems), None)
 
     @property
     def varying(self) -> list[str]:
         """Standard output, if it varies, and the files that do."""
         files = {name for name, file in self._files.items() if file.varies()}
-        return [STDOUT] * self._stdout.varies + sorted({*files, *self._occasional.values()})
+        names = sorted({self.public_name(name) for name in {*files, *self._occasional.values()}})
+        return [STDOUT, *names] if self._stdout.varies else names
 
     def learn(self, native: Output) -> None:
         """Take in a further native run. A broken one excuses nothing."""
         files = _Files(native)
         if files.broken:
-            self.broken = self.broken or files.first_broken()
+            self._broken = self._broken or files.broken
             return
         self._stdout.learn(native.stdout)
         self._stderr.learn(native.stderr)
@@ -166,40 +174,47 @@ class Expectation:
         for name in sorted(files.entries.keys() - pairs.values()):
             self._occasional.setdefault(_name_shape(name), name)
 
-    def _file_differences(self, files: _Files) -> Iterator[tuple[str, str, bool]]:
+    def _file_differences(self, files: _Files) -> Iterator[tuple[str, Difference | str]]:
         pairs = pair_names(self._first.fingerprints, files.fingerprints)
         for name, file in self._files.items():
             theirs = pairs.get(name)
             if theirs is None or not fits(sorted(file.names), os.fsencode(theirs)):
                 pairs.pop(name, None)
                 if problem := file.check_untouched(files):
-                    yield name, f" {problem}", False
+                    yield name, problem
                 continue
             if file.written and theirs in files.paths and (found := file.check(theirs, files)):
-                yield theirs, f", {found.text}", found.only_order
+                yield theirs, found
             if problem := file.entry.check(files.entries[theirs], files.forced_mode):
-                yield theirs, f" {problem}", False
+                yield theirs, problem
             elif file.written and theirs not in files.paths and not file.optional:
-                yield theirs, " was not written", False
+                yield theirs, "was not written"
             elif not file.written and theirs in files.paths and not file.optional:
-                yield theirs, " was written, which no native run did", False
+                yield theirs, "was written, which no native run did"
         for name in sorted(files.entries.keys() - pairs.values()):
             if _name_shape(name) in self._occasional:
                 continue
             if name in files.paths:
-                yield name, " was written, which no native run did", False
+                yield name, "was written, which no native run did"
             else:
-                yield name, f" {unexpected(files.entries[name])}", False
+                yield name, unexpected(files.entries[name])
 
-    def _differences(self, other: Output, merged: bool) -> Iterator[tuple[str, str, bool]]:
-        """Yield each part that differs, the words that follow its name, and if only in order."""
+    def _file_verdict(self, name: str, found: Difference | str) -> Verdict:
+        public, named = self.public_name(name), ("    file", os.fsencode(name))
+        if isinstance(found, str):
+            return Verdict(printable(f"{public} {found}"), name, False, True, [named])
+        text = printable(f"{public}, {found.text}")
+        return Verdict(text, name, found.only_order, True, [named, *found.quotes])
+
+    def _verdicts(self, other: Output, merged: bool) -> Iterator[Verdict]:
+        """Yield one for each part that differs."""
         files = _Files(other)
-        yield from ((name, problem, False) for name, problem in files.broken.items())
+        yield from starmap(self._file_verdict, files.broken.items())
         if found := self._stdout.check(other.stdout, self._stderr if merged else None):
-            yield STDOUT, f", {found.text}", found.only_order
+            yield Verdict(f"{STDOUT}, {found.text}", STDOUT, found.only_order, True, found.quotes)
         if not merged and (found := self._stderr.check(other.stderr)):
-            yield STDERR, f", {found.text}", found.only_order
-        yield from self._file_differences(files)
+            yield Verdict(f"{STDERR}, {found.text}", STDERR, found.only_order, True, found.quotes)
+        yield from starmap(self._file_verdict, self._file_differences(files))
 
     def _has_steady_files(self) -> bool:
         """A folder or a mode is enough only for a program that has no other result."""
@@ -211,9 +226,8 @@ class Expectation:
     def check(self, other: Output, *, merged: bool) -> Verdict:
         """Judge a run. Under Gramine, standard error is `merged` into standard output."""
         first = None
-        for part, text, only_order in self._differences(other, merged):
-            verdict = Verdict(printable(part + text), part, only_order, True)
-            if not only_order:  # which would hide a worse difference
+        for verdict in self._verdicts(other, merged):
+            if not verdict.only_order:  # which would hide a worse difference
                 return verdict
             first = first or verdict
         # Standard error cannot be found in random standard output.

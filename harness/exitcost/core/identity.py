@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import exitcost
-from exitcost.support.files import digest, sha256_of_input
+from exitcost.support.files import digest, sha256_of, sha256_of_input
 
 _TRACE_FORMAT = 5
 """Raised when a footprint, or the sizes that are derived from it, change their meaning."""
@@ -78,8 +78,13 @@ def program_key(
     return digest(definition, _secret(variables), piped, paths, _contents(paths), sizes, listed)
 
 
-def enclave_key(manifest: str, trusted: Iterable[Path], gramine: str, signed: bool) -> str:
-    """A finished manifest: its text, its trusted files (those of a folder by size and time)."""
+def signature_key(manifest: Path, gramine: str) -> str:
+    """An enclave's signature: the finished manifest, which has the hash of every trusted file."""
+    return digest(sha256_of(manifest), gramine)
+
+
+def trusted_files_key(trusted: Iterable[Path]) -> str:
+    """The files that a manifest trusts. Those within a folder count by their size and time."""
 
     def content(path: Path) -> object:
         if not path.is_dir():
@@ -87,7 +92,7 @@ def enclave_key(manifest: str, trusted: Iterable[Path], gramine: str, signed: bo
         files = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
         return sorted((f, f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file())
 
-    return digest(manifest, list(map(content, trusted)), gramine, signed)
+    return digest(list(map(content, trusted)))
 
 
 def series_key(program: str, host: object, cpus: Iterable[int] | None) -> str:
@@ -95,13 +100,14 @@ def series_key(program: str, host: object, cpus: Iterable[int] | None) -> str:
     return digest(program, host, cpus and sorted(cpus))
 
 
-def config_key(series: str, mode: str, manifest: str | None, platform: Sequence[object]) -> str:
+def config_key(series: str, mode: str, manifest: str, platform: Sequence[object]) -> str:
     """Runs that may be pooled. `platform` is the Gramine, the emulator's build, the profile, and
     the trusted files of the user's own manifest, which the native run may never read.
+    The key is salted, so that nobody can guess a value in the manifest from it.
     """
-    return digest(series, mode, manifest, platform)
+    return digest(series, mode, manifest, platform, _secret([]))
 
 
 def stage_key(prefix: str, points: Sequence[Mapping[str, object]]) -> str:
     """Runs that were interleaved: the settings that took part."""
-    return prefix + digest([dict(point) for point in points])[:8]
+    return prefix + digest([dict(point) for point in points], _secret([]))[:8]

@@ -139,7 +139,7 @@ class Bench:
             every = [plan(self.program, self.launcher, v, stage, cpus) for v in (NATIVE, *variants)]
             return every, list({each.configuration.key: each for each in every}.values())
 
-        recorder, began = Recorder(self.program.staged, self._options), time.monotonic()
+        recorder, began = Recorder(self._options), time.monotonic()
         self._progress("signing enclaves")
         build_for_warm_up(self.launcher, [v for v in variants if v.mode not in self._warm])
         timed = [each for each in planned()[1] if each.timed]

@@ -36,7 +36,7 @@ def _count(
 ) -> Outcome | None:
     outcome = fitter.runner_on(toolchain).run(variant, gramine_stats=own)
     if outcome.failure:
-        cause = options.with_logs(outcome.failure.cause, "counting", outcome.logs)
+        cause = options.with_log(outcome.failure.cause, "counting", outcome.log)
         options.note(f"The run that counts exits failed: {cause}.")
     elif not outcome.counts:
         options.note("Gramine printed no statistics, as when loader.log_file takes them.")

@@ -50,7 +50,7 @@ def _trace(program: Program, folder: Path, code: list[str]) -> Run:
         traced=True,
     )
     run = program.executor.run(launch, folder)
-    require_success(staged.workload, run.execution, program.reference.first)
+    require_success(staged, run.execution, program.reference.first)
     require_whole(log)
     return run
 

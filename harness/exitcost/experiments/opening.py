@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
+from exitcost.core.failure_log import ProgramError
 from exitcost.errors import ExitcostError
 from exitcost.experiments.bench import Bench
 from exitcost.experiments.options import Options
@@ -12,16 +14,14 @@ from exitcost.host.hyperfine import find_hyperfine
 from exitcost.manifests.user import UserManifest
 from exitcost.results.store import Store
 from exitcost.running.device import choose_device
-from exitcost.running.diagnose import ending
+from exitcost.running.diagnose import telling_lines
 from exitcost.running.executor import Executor
 from exitcost.running.fitting import Fitter
 from exitcost.running.launcher import Toolchain
-from exitcost.running.logs import logs_of
-from exitcost.running.native import NativeFailure
+from exitcost.running.logs import failure_log
 from exitcost.running.program import learn_program
 from exitcost.running.starting import StartingState, work_folder
 from exitcost.support.files import is_within
-from exitcost.support.process import last_line
 from exitcost.tracing.strace import strace_problem
 from exitcost.workloads.model import Workload
 from exitcost.workloads.staging import stage_workload
@@ -41,6 +41,16 @@ def _pinned(cpus: frozenset[int] | None) -> Iterator[None]:
 
 
 @contextmanager
+def _naming_log(workload: Workload, options: Options) -> Iterator[None]:
+    """Keep the output of a command that fails without Gramine, and name its file in the error."""
+    try:
+        yield
+    except ProgramError as error:
+        cause = options.with_log(error.cause, f"{workload.name} native", error.log)
+        raise ExitcostError(f"{cause}. {error.remedy}") from None
+
+
+@contextmanager
 def open_executor(workload: Workload, options: Options) -> Iterator[Executor]:
     """Ready to run in private. If the block ends well, the user's files get their one real run."""
 
@@ -49,6 +59,7 @@ def open_executor(workload: Workload, options: Options) -> Iterator[Executor]:
 
     options.progress(f"{workload.name}: preparing inputs")
     with (
+        _naming_log(workload, options),
         _pinned(options.cpus),
         stage_workload(workload, waiting) as staged,
         work_folder() as (folder, problem),
@@ -57,22 +68,14 @@ def open_executor(workload: Workload, options: Options) -> Iterator[Executor]:
             staged, folder, Store(options.out).own_paths(staged.directory), problem
         )
         executor = Executor(staged, start, options.note)
-        try:
-            yield executor
-        except NativeFailure as error:
-            cause, _, fix = executor.staged.redacted(str(error)).rpartition(". ")
-            logs = logs_of(error.execution, executor.staged)
-            kept = options.with_logs(cause, f"{workload.name} native", logs)
-            raise ExitcostError(f"{kept}. {fix}") from None
+        yield executor
         if executor.owes_real_run and executor.changes_users_files:
             options.progress(f"{workload.name}: running it once on your own files")
             real = executor.run_for_real()
             if real.problem or real.exit_code != executor.native_exit_code:
-                what = f"exit code {real.exit_code}: {last_line(ending(real.stderr))}"
-                kept = options.with_logs(
-                    what, f"{workload.name} real", logs_of(real, executor.staged)
-                )
-                options.note(f"The one run on your own files ended otherwise, with {kept}.")
+                log = failure_log(real, telling_lines(real), executor.staged.helper_mask)
+                what = options.with_log(f"exit code {real.exit_code}", f"{workload.name} real", log)
+                options.note(f"The one run on your own files ended otherwise, with {what}.")
 
 
 @contextmanager
@@ -93,6 +96,7 @@ def open_bench(
     with open_executor(workload, options) as executor:
         manifest = manifest and manifest.for_workload(executor.staged)
         if manifest:
+            executor.staged = replace(executor.staged, manifest_variables=manifest.variables)
             for note in manifest.notes:
                 options.note(f"{manifest.path.name}: {note}")
         executor.unseen += (sealed := manifest.sealed_folders() if manifest else [])
@@ -104,7 +108,8 @@ def open_bench(
         unseen = (
             p for p in program.reference.first.written if any(is_within(p, f) for f in sealed)
         )
-        if name := next(unseen, None):
+        if path := next(unseen, None):
+            name = program.privacy.path(path)
             options.note(f"{name} is in an encrypted or tmpfs mount, so it cannot be compared.")
         if problem := strace_problem():
             options.note(f"The manifest is a guess, not traced: {problem}.")

@@ -1,10 +1,11 @@
 """How to measure, as opposed to what."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from exitcost.analysis.summary import Summary
+from exitcost.core.failure_log import FailureLog
 from exitcost.core.record import Record
 from exitcost.model.profile import Profile, load_profile
 from exitcost.results.runs import RunRecord
@@ -12,7 +13,7 @@ from exitcost.results.store import Store
 from exitcost.running.device import SgxChoice
 
 
-def _ignore(_news: object) -> None:
+def _ignore(*_news: object) -> None:
     pass
 
 
@@ -39,16 +40,21 @@ class Options:
     """Told what is happening now."""
     note: Callable[[str], None] = _ignore
     """Told what the user should know, perhaps more than once."""
+    excerpt: Callable[[str, str], None] = _ignore
+    """Given the name of a failed run and its telling lines, which only a terminal may show."""
     stored: Callable[[RunRecord], None] = _ignore
     """Given each run once it is in the store."""
-    send_logs: Callable[[str, Mapping[str, str]], Path] | None = None
+    send_log: Callable[[str, FailureLog], Path] | None = None
     """Keeps a failed run's output somewhere else than in `out`, and says where."""
     counts: bool = True
     """Whether counts are worth runs of their own, where the timed runs give none."""
     outlook: Callable[[Outlook], None] | None = None
     """Told now and then how things stand."""
 
-    def with_logs(self, message: str, name: str, logs: Mapping[str, str]) -> str:
-        """Keep a failed run's output, and add its place to the message."""
-        keep = self.send_logs or Store(self.out).keep_logs
-        return f"{message}; its output is in {keep(name, logs)}" if logs else message
+    def with_log(self, message: str, name: str, log: FailureLog | None) -> str:
+        """Keep a failed run's output in a private file, and add that file's name to the message."""
+        if not (log and log.text):
+            return message
+        keep = self.send_log or Store(self.out).keep_log
+        self.excerpt(name, log.excerpt)
+        return f"{message}; its output is in {keep(name, log)}"

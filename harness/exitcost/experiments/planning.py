@@ -22,7 +22,7 @@ from exitcost.tracing.strace import strace_problem
 
 @dataclass(frozen=True)
 class Plan:
-    """`skipped` says why it cannot be run here."""
+    """`manifest` is the public form of its manifest, and `skipped` says why it cannot run here."""
 
     variant: Variant
     configuration: Configuration
@@ -80,7 +80,9 @@ def plan(
     device = toolchain.device_for(variant) if mode == Mode.SGX else None
     settings = launcher.settings(variant)
     text = "" if native or skipped else launcher.source.text(settings)
-    manifest = hashlib.sha256(text.encode()).hexdigest() if text else None
+    privacy = program.privacy
+    public_text = privacy.manifest(text) if text else ""
+    public = privacy.settings(settings)
     protection = Protection() if native else launcher.source.protection(settings, footprint)
     series = series_key(program.key, host.to_json(), cpus)
     platform = [gramine and gramine.key, device and device.key, text and launcher.source.files_key]
@@ -90,16 +92,16 @@ def plan(
         mode=mode,
         evidence=device.evidence if device else Evidence.MEASURED,
         series=series,
-        config=config_key(series, mode, manifest, platform),
+        config=config_key(series, mode, text, platform),
         stage=stage,
         rehearsed=bool(device and device.rehearsed),
-        command=command if isinstance(command, str) else shlex.join(command),
+        command=privacy.text(command if isinstance(command, str) else shlex.join(command)),
         workload=_workload_key(program, cpus),
         native_exit_code=program.reference.exit_code,
         accepts_any_exit_code=staged.workload.exit_code == "any",
         knobs=staged.workload.knobs,
-        changed=Settings({key: settings[key] for key in variant.settings if key in settings}),
-        settings=settings,
+        changed=Settings({key: public[key] for key in variant.settings if key in public}),
+        settings=public,
         host=host,
         tools=Tools(
             exitcost=exitcost.__version__,
@@ -108,10 +110,10 @@ def plan(
             gramine_debug=gramine.is_debug_build if gramine else None,
         ),
         binary_sha256=staged.binary_sha256(),
-        manifest_sha256=manifest,
+        manifest_sha256=hashlib.sha256(public_text.encode()).hexdigest() if text else None,
         profile=device.profile if device else None,
         facts=gather_facts(staged, footprint, protection, settings).model_copy(
             update={"requests": footprint.requests, "load_s": footprint.load_s}
         ),
     )
-    return Plan(variant, configuration, text, protection, skipped)
+    return Plan(variant, configuration, public_text, protection, skipped)

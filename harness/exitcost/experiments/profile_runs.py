@@ -16,7 +16,7 @@ def require_run(outcome: Outcome, kind: str, staged: StagedWorkload, options: Op
     """One that went well. `kind` goes before the word "run"."""
     if failure := outcome.failure:
         name = f"{staged.workload.name} profile"
-        cause = options.with_logs(staged.redacted(failure.cause), name, outcome.logs)
+        cause = options.with_log(failure.cause, name, outcome.log)
         raise ExitcostError(f"There is nothing to profile, as the {kind} run failed: {cause}.")
     return outcome
 

@@ -1,8 +1,6 @@
 """Finding who causes a workload's cost, as plain data that can be sent to another machine."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -27,15 +25,6 @@ from exitcost.experiments.sampled_profile import (
 from exitcost.running.launcher import Variant
 from exitcost.running.stages import native_stages
 from exitcost.workloads.model import Workload
-
-
-def _redacted(found: Attribution, hide: Callable[[str], str]) -> Attribution:
-    """A command line may hold the value of a variable."""
-    return replace(
-        found,
-        sites=[site._replace(process=hide(site.process)) for site in found.sites],
-        lifetimes={hide(command): life for command, life in found.lifetimes.items()},
-    )
 
 
 class ProfileJob(BaseModel):
@@ -70,13 +59,13 @@ class ProfileJob(BaseModel):
             if self.perf:
                 options.progress(f"{name}: recording with perf")
                 sampled += perf_attributions(bench.fitter, self.settings, stages, options)
-            hide = cache(program.staged.redacted)
+            privacy = program.privacy
             return Profiled(
                 name,
                 known.basis,
                 str(program.staged.directory),
-                _redacted(found, hide),
-                digest_of(found, program.footprint.whole.files),
-                {hide(command): life for command, life in stages.items()},
-                [_redacted(each, hide) for each in sampled],
+                privacy.attribution(found),
+                digest_of(found, program.footprint.whole.files, privacy.path),
+                {privacy.text(command): life for command, life in stages.items()},
+                list(map(privacy.attribution, sampled)),
             )

@@ -12,14 +12,13 @@ from exitcost.experiments.options import Options
 from exitcost.experiments.planning import Plan
 from exitcost.results.runs import Outcome, RunRecord
 from exitcost.results.store import Store
-from exitcost.workloads.staging import StagedWorkload
 
 
 class Recorder:
     """Knows what the store had when it was made. `rounds` is the count, if it was chosen."""
 
-    def __init__(self, staged: StagedWorkload, options: Options) -> None:
-        self._store, self._staged, self._options = Store(options.out), staged, options
+    def __init__(self, options: Options) -> None:
+        self._store, self._options = Store(options.out), options
         self._finished: dict[tuple[str, str], set[tuple[RunKind, int]]] = defaultdict(set)
         self._chosen: dict[tuple[str, str], int] = {}
         self.rounds: int | None = None
@@ -47,12 +46,10 @@ class Recorder:
         return min(self._chosen.get(plan.configuration.key, 0) for plan in plans) or None
 
     def add(self, plan: Plan, kind: RunKind, number: int, outcome: Outcome) -> None:
-        """Without the values of the host's variables, which a failure may quote."""
+        """Store a run. What a failed one printed goes to a private file, which its cause names."""
         if failure := outcome.failure:
             name = f"{plan.configuration.app} {plan.configuration.label}"
-            cause = self._options.with_logs(
-                self._staged.redacted(failure.cause), name, outcome.logs
-            )
+            cause = self._options.with_log(failure.cause, name, outcome.log)
             outcome = outcome.model_copy(update={"failure": replace(failure, cause=cause)})
         if self.rounds:
             outcome = outcome.model_copy(update={"chosen_rounds": self.rounds})

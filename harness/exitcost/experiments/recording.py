@@ -19,5 +19,5 @@ def can_be_recorded(plan: Plan) -> bool:
 def record_apart(runner: Runner, plan: Plan) -> Outcome | None:
     """The digest alone; None if the run fails, which leaves the breakdown to the model."""
     found = runner.run(replace(plan.variant, recorded=True)).attribution
-    files = runner.program.footprint.whole.files
-    return Outcome(digest=digest_of(found, files)) if found else None
+    files, public = runner.program.footprint.whole.files, runner.program.privacy.path
+    return Outcome(digest=digest_of(found, files, public)) if found else None

@@ -53,7 +53,7 @@ class Resumption:
         return self._stages[first_stage]
 
     def _choose(self, native: Plan, runner: Runner) -> str:
-        now, recorder = native.configuration, Recorder(runner.program.staged, self._options)
+        now, recorder = native.configuration, Recorder(self._options)
         earlier = [
             run
             for run in recorder.runs()

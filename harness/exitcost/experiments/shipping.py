@@ -51,11 +51,11 @@ def confirm(bench: Bench, settings: Settings, options: Options) -> list[Trial]:
     for mode in filter(usable.get, usable):
         options.progress(f"{bench.program.staged.workload.name}: confirming the manifest ({mode})")
         outcome = bench.fitter.confirm(variant := Variant(mode, settings))
-        cause = bench.program.staged.redacted(outcome.failure.cause) if outcome.failure else None
+        cause = outcome.failure.cause if outcome.failure else None
         locks = bench.program.footprint.whole.calls["flock"]
         if cause and locks and not bench.launcher.settings(variant).get(FLOCK):
             cause += f"; it calls flock, which --set {FLOCK}=true allows and the banner then names"
-        trials.append(Trial(mode, evidence, cause and options.with_logs(cause, mode, outcome.logs)))
+        trials.append(Trial(mode, evidence, cause and options.with_log(cause, mode, outcome.log)))
     return trials
 
 

@@ -1,13 +1,16 @@
-"""Finishing and signing manifests with Gramine's own tools, cached by content."""
+"""Finishing and signing manifests with Gramine's own tools."""
 
+import os
+import shutil
 from pathlib import Path
 
 from exitcost.core.failure import TOO_SMALL, FailureKind, Refused
-from exitcost.core.identity import enclave_key
+from exitcost.core.identity import signature_key
 from exitcost.core.settings import Settings
 from exitcost.host.gramine import Gramine
 from exitcost.manifests.checks import check_enclave, check_files, check_version, file_path
 from exitcost.support.cache import cached_folder
+from exitcost.support.files import digest, locked
 from exitcost.support.process import capture, check_output
 from exitcost.support.text import flatten, parse_toml
 
@@ -34,28 +37,50 @@ def _run_tool(gramine: Gramine, argv: list[str], directory: Path) -> None:
         raise Refused(f"{Path(argv[0]).name} failed: {done.last_words}; correct the manifest")
 
 
-def build_enclave(text: str, directory: Path, gramine: Gramine, *, sign: bool) -> Path:
-    """The name to give `gramine-direct`, or if `sign` then `gramine-sgx`, run in `directory`."""
+def _sign(folder: Path, directory: Path, gramine: Gramine) -> None:
+    """The cache keeps only the signature, which tells nothing of what the manifest holds."""
+    finished, signed = folder / "app.manifest", folder / "app.manifest.sgx"
+
+    def sign() -> None:
+        options = ["--manifest", str(finished), "--output", str(signed)]
+        key = str(_private_key(gramine))
+        _run_tool(gramine, [gramine.tool("sgx-sign"), "--key", key, *options], directory)
+
+    def sign_and_keep(kept: Path) -> None:
+        sign()
+        # Before Gramine 1.8 the signer adds the files' hashes, so its work cannot be reused.
+        if signed.read_bytes() == finished.read_bytes():
+            shutil.copy(folder / "app.sig", kept)
+
+    kept = cached_folder("enclaves", signature_key(finished, gramine.key), sign_and_keep)
+    if (kept / "app.sig").exists():
+        shutil.copy(finished, signed)
+        shutil.copy(kept / "app.sig", folder)
+    elif not signed.exists():
+        sign()
+
+
+def build_enclave(text: str, directory: Path, gramine: Gramine, work: Path, *, sign: bool) -> Path:
+    """Return the name to give `gramine-direct`, or if `sign` then `gramine-sgx`, in `directory`.
+
+    A manifest may hold secrets, so it goes into `work`, which lasts only as long as the command.
+    """
     manifest = Settings(flatten(parse_toml(text, "The manifest")))
     check_files(manifest)
     check_version(manifest, gramine.version)
     if sign:
         check_enclave(manifest, gramine.version, gramine.prints_stats)
-    trusted = [directory / file_path(entry) for entry in manifest.entries("sgx.trusted_files")]
-
-    def build(folder: Path) -> None:
-        template, finished = folder / "app.manifest.template", str(folder / "app.manifest")
-        template.write_text(text, encoding="utf-8")
-        _run_tool(gramine, [gramine.tool("manifest"), str(template), finished], directory)
-        if sign:
-            options = ["--manifest", finished, "--output", f"{finished}.sgx"]
-            key = str(_private_key(gramine))
-            _run_tool(gramine, [gramine.tool("sgx-sign"), "--key", key, *options], directory)
-
-    try:
-        name = enclave_key(text, trusted, gramine.key, sign)
-    except OSError as error:
-        raise Refused(
-            f"cannot read trusted file {error.filename}: {error.strerror}; list only files"
-        ) from None
-    return cached_folder("enclaves", name, build) / "app"
+    for entry in manifest.entries("sgx.trusted_files"):
+        if not os.access(path := directory / file_path(entry), os.R_OK):
+            raise Refused(f"cannot read trusted file {path}; list only files that you can read")
+    folder = work / f"enclave-{digest(text, gramine.key, sign)}"
+    folder.mkdir(exist_ok=True)
+    with locked(folder / "lock"):  # several threads may want the same enclave
+        if not (folder / "done").exists():
+            template, finished = folder / "app.manifest.template", folder / "app.manifest"
+            template.write_text(text, encoding="utf-8")
+            _run_tool(gramine, [gramine.tool("manifest"), str(template), str(finished)], directory)
+            if sign:
+                _sign(folder, directory, gramine)
+            (folder / "done").touch()
+    return folder / "app"

@@ -12,7 +12,7 @@ from typing import Any, Self
 import tomli_w
 
 from exitcost.core import settings as keys
-from exitcost.core.identity import enclave_key
+from exitcost.core.identity import trusted_files_key
 from exitcost.core.setting_values import tunable
 from exitcost.core.settings import Settings, Value
 from exitcost.errors import ExitcostError
@@ -107,7 +107,7 @@ class UserManifest:
     def files_key(self) -> str:
         """Of those that exist; signing names any that does not."""
         paths = (self.directory / file_path(e) for e in self._flat.get("sgx.trusted_files", []))
-        return enclave_key("", (path for path in paths if os.access(path, os.R_OK)), "", False)
+        return trusted_files_key(path for path in paths if os.access(path, os.R_OK))
 
     def host_path(self, inside: str) -> str:
         """The host file behind a path in the enclave."""
@@ -129,6 +129,17 @@ class UserManifest:
         )
         return host if exists else word
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """The variables that it sets, other than those that name paths within the enclave."""
+        env = {
+            key.removeprefix(keys.ENV).removesuffix(".value"): value
+            for key, value in self._flat.items()
+            if key.startswith(keys.ENV) and isinstance(value, str)
+        }
+        paths = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "HOME", "PWD")
+        return {name: value for name, value in env.items() if name not in paths}
+
     def workload(self) -> Workload:
         """The same program outside Gramine."""
         entrypoint = self._flat.get("libos.entrypoint")
@@ -136,16 +147,9 @@ class UserManifest:
             raise ExitcostError(f"{self.path} has no libos.entrypoint. Add it.")
         arguments = map(self._native_argument, map(str, self._flat.get("loader.argv", [])[1:]))
         argv = self.command or [self.host_path(entrypoint), *arguments]
-        env = {
-            key.removeprefix(keys.ENV).removesuffix(".value"): value
-            for key, value in self._flat.items()
-            if key.startswith(keys.ENV) and isinstance(value, str)
-        }
-        for name in ("LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "HOME", "PWD"):
-            env.pop(name, None)  # these name paths in the enclave
         name = self.path.name.partition(".manifest")[0]
         return command_workload(argv, self.path.parent).model_copy(
-            update={"name": name, "env": env}
+            update={"name": name, "env": self.variables}
         )
 
     @property

@@ -15,6 +15,7 @@ from typing import IO, Any
 import orjson
 
 import exitcost
+from exitcost.core.failure_log import FailureLog
 from exitcost.errors import ExitcostError
 from exitcost.experiments.options import Options, Outlook
 from exitcost.remote.tasks import Answer, Task, read_answer
@@ -81,8 +82,10 @@ def _receive(
             store.append(from_line(orjson.loads(content), {}))
         elif kind == "outlook" and options.outlook:
             options.outlook(Outlook.model_validate(json.loads(content)))
-        elif kind == "logs":
-            store.keep_logs(*content)
+        elif kind == "log":
+            name, file_name, log = content[0], content[1], FailureLog.model_validate(content[2])
+            options.excerpt(name, log.excerpt)
+            store.keep_log(file_name, log)
         elif kind == "manifest":
             store.keep_manifest(f"{int(content[0], 16):064x}", content[1])
         else:

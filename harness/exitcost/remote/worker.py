@@ -8,13 +8,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
 import orjson
 from pydantic import BaseModel, ValidationError
 
 import exitcost
+from exitcost.core.failure_log import FailureLog
 from exitcost.errors import ExitcostError
 from exitcost.experiments.options import Options, Outlook
 from exitcost.model.profile import Profile
@@ -90,10 +90,10 @@ def _work(request: Request, task: Task[object], folder: Path) -> None:
             _send("manifest", [sha256, store.manifest_path(sha256).read_text(encoding="utf-8")])
         _send("record", to_line(run).decode())
 
-    def send_logs(name: str, logs: Mapping[str, str]) -> Path:
-        name = log_folder_name(f"{name} {time.time_ns()}")
-        _send("logs", [name, dict(logs)])
-        return request.out / "failures" / name
+    def send_log(name: str, log: FailureLog) -> Path:
+        file_name = log_folder_name(f"{name} {time.time_ns()}")
+        _send("log", [name, file_name, log.to_json()])
+        return request.out / "failures" / f"{file_name}.log"
 
     options = Options(
         store.folder,
@@ -104,7 +104,7 @@ def _work(request: Request, task: Task[object], folder: Path) -> None:
         progress=lambda text: _send("progress", text),
         note=lambda text: _send("note", text),
         stored=stored,
-        send_logs=send_logs,
+        send_log=send_log,
         outlook=_send_outlook if request.wants_outlook else None,
     )
     answer = task.perform(options, lasting := _lasting_folder(request.out))

@@ -11,7 +11,7 @@ from exitcost.core.record import Json
 from exitcost.reporting import flamegraph
 from exitcost.reporting.hotspots import ProfileView
 from exitcost.reporting.tables import Table, seconds
-from exitcost.results.profiles import DOCUMENT, PAGE, PROFILES
+from exitcost.results.profiles import DOCUMENT, PAGE, PROFILE_FORMAT, PROFILES
 from exitcost.results.store import log_folder_name
 from exitcost.support.files import replace_file, unused_path
 
@@ -55,6 +55,7 @@ class ProfileOutput:
     def write(self) -> Json:
         """Returns what profile.json holds."""
         document: Json = {
+            "format": PROFILE_FORMAT,
             "workload": self._done.workload,
             **self._drawn(self._view, self.folder),
             "advice": list(map(asdict, self.advice)),

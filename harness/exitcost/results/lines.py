@@ -6,6 +6,7 @@ import orjson
 
 from exitcost.core.failure import Failure, FailureKind
 from exitcost.core.terms import RunKind, Status
+from exitcost.results.older import PRIVATE_FORMAT, public_line
 from exitcost.results.runs import Configuration, Outcome, RunRecord
 
 Known = dict[tuple[str, str], Configuration]
@@ -41,6 +42,8 @@ def _failure(line: dict[str, Any]) -> Failure | None:
 
 def from_line(line: dict[str, Any], known: Known) -> RunRecord:
     """Raises KeyError, TypeError or ValueError. `known` saves reading a configuration twice."""
+    if line["format"] < PRIVATE_FORMAT:
+        line = public_line(line)
     key = (line["config"], line["stage"])
     if key not in known:
         known[key] = Configuration.model_validate(line)

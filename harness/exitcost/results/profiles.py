@@ -10,6 +10,7 @@ from exitcost.support.sizes import MIB
 from exitcost.support.text import read_text
 
 PROFILES, DOCUMENT, PAGE, PICTURE = "profiles", "profile.json", "flamegraph.html", "flamegraph.svg"
+PROFILE_FORMAT = 2
 
 
 class Owner(Record):
@@ -23,6 +24,8 @@ class Owner(Record):
 class ProfileRecord(Record):
     """The part of profile.json that a report shows. Each list has the largest first."""
 
+    format: int = 1
+    """The names of files and the arguments in format 1 may hold a secret."""
     workload: str
     evidence: Evidence
     basis: str | None = None

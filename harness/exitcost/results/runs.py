@@ -9,6 +9,7 @@ from exitcost.core.attribution import Attribution
 from exitcost.core.counts import Counts, Facts, Served
 from exitcost.core.digest import Digest
 from exitcost.core.failure import Failure
+from exitcost.core.failure_log import FailureLog
 from exitcost.core.record import Record
 from exitcost.core.settings import Settings, describe
 from exitcost.core.terms import Evidence, Mode, RunKind, Status
@@ -16,7 +17,7 @@ from exitcost.core.usage import HostSpeed, MemorySample, Usage
 from exitcost.host.machine import Host
 from exitcost.model.profile import Profile
 
-FORMAT = 2
+FORMAT = 3
 Seconds = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 
 
@@ -149,8 +150,8 @@ class Outcome(Record):
     """The count of rounds, if it was chosen from the warm-up."""
     attribution: InstanceOf[Attribution] | None = Field(default=None, exclude=True)
     """Of a recorded run, and too large to store."""
-    logs: dict[str, str] = Field(default={}, exclude=True)
-    """What a failed run printed, by file name. It is kept beside the store."""
+    log: FailureLog | None = Field(default=None, exclude=True)
+    """What a failed run printed. It goes to a private file, and never into the store."""
 
     @property
     def status(self) -> Status:

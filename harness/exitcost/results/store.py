@@ -3,26 +3,28 @@
 import fcntl
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import orjson
 import tomli_w
 from pydantic import ValidationError
 
+from exitcost.core.failure_log import FailureLog
 from exitcost.core.terms import RunKind
 from exitcost.errors import ExitcostError
 from exitcost.results.lines import Known, from_line, to_line
 from exitcost.results.runs import FORMAT, RunRecord
 from exitcost.support.cache import cache_prefix
-from exitcost.support.files import replace_file, unused_path
+from exitcost.support.files import replace_file, unused_path, write_new
 
 RunKey = tuple[str, str, RunKind, int]
 _OURS = re.compile(
     r"runs\.jsonl|manifests|failures|profiles|report|slurm|targets\.txt|tun(ed|ing)\b.*"
     r"|libbigbuffers.*"
 )
-_RECORD = "# What was measured, on files in a cache. `exitcost manifest` writes one to run.\n"
+_RECORD = "# What was measured, with values hidden. `exitcost manifest` writes one to run.\n"
 _OPENING = b'{"format":'
 
 
@@ -46,12 +48,16 @@ class Store:
             made = [] if work.is_relative_to(folder) else [folder]
         return made[-1:] or [folder / name for name in ("runs.jsonl", "manifests", "failures")]
 
-    def keep_logs(self, name: str, logs: Mapping[str, str]) -> Path:
-        """Put a failed run's output in a new folder, and return that."""
-        folder = unused_path(self.folder / "failures", log_folder_name(name))
-        for file, text in logs.items():
-            replace_file(folder / Path(file).name, text)
-        return folder
+    def keep_log(self, name: str, log: FailureLog) -> Path:
+        """Put a failed run's output in a new file that only the user can read, and return that."""
+        folder = self.folder / "failures"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with suppress(FileExistsError), (folder / ".gitignore").open("x") as ignored:
+            ignored.write("*\n")  # people commit results as a baseline
+        path = unused_path(folder, log_folder_name(name), ".log")
+        write_new(path, log.text + "\n", private=True)
+        return path
 
     def check(self) -> None:
         """Refuse now, rather than after the first run, a folder that cannot be added to."""
@@ -77,8 +83,7 @@ class Store:
         """Keep the manifest that records name by its hash, as a record and not to be run."""
         if not (path := self.manifest_path(sha256)).exists():
             cached = tomli_w.dumps({"v": cache_prefix()}).removeprefix('v = "').removesuffix('"\n')
-            marked = text.replace(cached, "{{ cache }}/exitcost-")
-            replace_file(path, text if marked == text else _RECORD + marked)
+            replace_file(path, _RECORD + text.replace(cached, "{{ cache }}/exitcost-"))
 
     def records(self) -> Iterator[RunRecord]:
         """The runs, oldest first, without any line that was only half written."""

@@ -10,10 +10,11 @@ from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence, Status
 from exitcost.errors import ExitcostError
 from exitcost.model.costs import Parts
+from exitcost.results.older import public_tuning
 from exitcost.support.sizes import MIB
 from exitcost.support.text import read_text
 
-TUNING_FORMAT = 1
+TUNING_FORMAT = 2
 
 
 class Recommendation(Record):
@@ -69,6 +70,8 @@ def stored_tunings(*folders: str | Path) -> Iterator[TuningRecord]:
                         f"{path} has format {version}, which is newer than this exitcost. "
                         "Upgrade it."
                     )
+                if version == 1:
+                    content = public_tuning(content)
                 yield TuningRecord.model_validate(content)
-            except (ValueError, KeyError, TypeError):
+            except (ValueError, KeyError, TypeError, AttributeError):
                 continue  # a file of the user's with a similar name

@@ -1,13 +1,14 @@
-"""Why a run under Gramine failed, from what it printed."""
+"""Why a run under Gramine failed, from what it printed. A cause never quotes the program."""
 
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from exitcost.core.failure import TOO_SMALL, Failure, FailureKind
+from exitcost.core.failure_log import Quote
 from exitcost.host.obstacles import HOST_SIGNS
 from exitcost.running.execution import Execution
-from exitcost.support.process import last_line
+from exitcost.support.process import last_text_line
 
 _SIGNS = (
     *((FailureKind.MACHINE, f"(?i){sign}", cause) for sign, cause in HOST_SIGNS.items()),
@@ -21,10 +22,10 @@ _SIGNS = (
         r"EDMM feature was requested",
         "this machine or profile has no EDMM; turn sgx.edmm_enable off",
     ),
-    (FailureKind.EMULATOR, r"exitcost emulator: (.*)", "{}"),
+    (FailureKind.EMULATOR, r"(?m)^exitcost emulator: (.*)", "{}"),
     (
         FailureKind.LIBC,
-        r"version .(GLIBC_[\d.]+). not found",
+        r"version .(GLIBC_\d\.\d\d?). not found",
         "the program needs {}, newer than Gramine's libc; use an older build of it",
     ),
     (
@@ -65,13 +66,13 @@ _SIGNS = (
     ),
     (
         FailureKind.HASH,
-        r"Hash of trusted file '(.*)' does not match",
-        "trusted file {} changed after its hash was taken; make the manifest again",
+        r"Hash of trusted file '.*' does not match",
+        "a trusted file changed after its hash was taken; make the manifest again",
     ),
     (
         FailureKind.DENIED,
-        r"Disallowing .*?'(.*)'|(\S+: cannot open shared object file)|(.{0,120}Permission denied)",
-        "file not allowed ({}); list it in sgx.trusted_files or sgx.allowed_files",
+        r"Disallowing .*?'|cannot open shared object file|Permission denied",
+        "file not allowed; list it in sgx.trusted_files or sgx.allowed_files",
     ),
     (
         FailureKind.ATTESTATION,
@@ -80,14 +81,14 @@ _SIGNS = (
     ),
     (
         FailureKind.FILE_TIMES,
-        r"(.{0,80}(?:timestamp out of range|1970-01-01|Jan +1 +1970).{0,40})",
-        "Gramine gives every file the time 0 ({}); have the program leave times out, as gzip -n "
+        r"timestamp out of range|1970-01-01|Jan +1 +1970",
+        "Gramine gives every file the time 0; have the program leave times out, as gzip -n "
         "and tar --mtime do",
     ),
     (
         FailureKind.UNSUPPORTED,
-        r"(.{0,120}Function not implemented)",
-        "it may need a system call that Gramine lacks ({})",
+        r"Function not implemented",
+        "it may need a system call that Gramine lacks",
     ),
     (
         FailureKind.JOBLIB,
@@ -117,17 +118,24 @@ def messages(execution: Execution) -> bytes:
     return ending(execution.stderr) + b"\n" + ending(execution.stdout)
 
 
-def known_failure(output: bytes, native: bytes = b"") -> Failure | None:
-    """The first sign of a known failure that the native run does not show too."""
-    text, usual = output.decode(errors="replace"), native.decode(errors="replace")
+def _first_sign(text: str, native: str) -> tuple[re.Match[str], FailureKind, str] | None:
     for kind, sign, cause in _SIGNS:
-        if (match := re.search(sign, text)) and not re.search(sign, usual):
-            detail = next(filter(None, match.groups()), "")
-            return Failure(kind, cause.replace("{}", detail.strip()))
+        if (match := re.search(sign, text)) and not re.search(sign, native):
+            return match, kind, cause
     return None
 
 
-def exit_failure(code: int, output: bytes) -> Failure:
+def known_failure(output: bytes, native: bytes = b"") -> Failure | None:
+    """The first sign of a known failure that the native run does not show too."""
+    found = _first_sign(output.decode(errors="replace"), native.decode(errors="replace"))
+    if not found:
+        return None
+    match, kind, cause = found
+    detail = next(filter(None, match.groups()), "")
+    return Failure(kind, cause.replace("{}", detail.strip()))
+
+
+def exit_failure(code: int) -> Failure:
     """The failure of a run that showed no known sign."""
     if code == 128 + 11:
         return Failure(
@@ -137,8 +145,7 @@ def exit_failure(code: int, output: bytes) -> Failure:
         return Failure(
             FailureKind.KILLED, "it was killed, perhaps for lack of memory; try a smaller enclave"
         )
-    words = last_line(output)
-    return Failure(FailureKind.EXIT, f"exit code {code}" + (f": {words}" if words else ""))
+    return Failure(FailureKind.EXIT, f"exit code {code}")
 
 
 def _complaint(output: bytes, native: bytes) -> bytes | None:
@@ -146,6 +153,17 @@ def _complaint(output: bytes, native: bytes) -> bytes | None:
     usual = {_DIGITS.sub(b"", line) for line in native.splitlines()}
     lines = (line for line in output.splitlines()[-40:] if _COMPLAINT.match(line))
     return next((line for line in lines if _DIGITS.sub(b"", line) not in usual), None)
+
+
+def telling_lines(execution: Execution, native: bytes = b"") -> list[Quote]:
+    """The line that best explains a failure: a known sign, a new complaint, or else the last."""
+    text, usual = messages(execution).decode(errors="replace"), native.decode(errors="replace")
+    if found := _first_sign(text, usual):
+        match = found[0]
+        start = text.rfind("\n", 0, match.start()) + 1
+        return [("it printed", text[start:].partition("\n")[0].encode())]
+    output = ending(execution.stderr).strip() or ending(execution.stdout)
+    return [("it printed", _complaint(output, native) or last_text_line(output))]
 
 
 def _no_end(execution: Execution) -> str:
@@ -159,21 +177,20 @@ def _no_end(execution: Execution) -> str:
     return "; ".join(filter(None, [cause, execution.problem]))
 
 
-def _plain_failure(execution: Execution, native: bytes) -> Failure:
+def _plain_failure(execution: Execution) -> Failure:
     code, problem = execution.exit_code, execution.problem
     if code is None:
         kind = FailureKind.HANG if execution.slept_s else FailureKind.TIMEOUT
         return Failure(kind, _no_end(execution))
     if problem and not code:
         return Failure(FailureKind.ANSWERS, problem)
-    output = ending(execution.stderr).strip() or ending(execution.stdout)
-    failure = exit_failure(code, _complaint(output, native) or output)
+    failure = exit_failure(code)
     return replace(failure, cause="; ".join(filter(None, [problem, failure.cause])))
 
 
-def failure_of(execution: Execution, known: Failure | None, native: bytes = b"") -> Failure:
+def failure_of(execution: Execution, known: Failure | None) -> Failure:
     """For a run that did not end as the native one. `known` is any sign that it showed."""
-    code, plain = execution.exit_code, _plain_failure(execution, native)
+    code, plain = execution.exit_code, _plain_failure(execution)
     # Programs warn of missing calls and carry on, so that sign explains only a plain error.
     if known and known.kind == FailureKind.UNSUPPORTED and (code is None or code > 128):
         known = None

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from exitcost.clients import parse_metrics as parse_metrics
 from exitcost.core.counts import Served
 from exitcost.core.usage import Cpu
 from exitcost.host.hyperfine import Hyperfine, Timing, parse_export

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from exitcost.clients import UnreadableReport, parse_metrics
 from exitcost.comparison import Output
 from exitcost.manifests.encrypted import EncryptedFiles
-from exitcost.running.execution import Execution, Launch, parse_metrics, with_stdin
+from exitcost.running.execution import Execution, Launch, with_stdin
 from exitcost.running.loads import load_of
 from exitcost.running.starting import Site, StartingState
 from exitcost.running.twins import FORCED_MODE, Twins
@@ -105,7 +106,10 @@ class Executor:
         if staged.workload.metrics and (
             metrics := written.get(staged.path(staged.workload.metrics))
         ):
-            execution.metrics |= parse_metrics(first_bytes(metrics, MIB))
+            try:
+                execution.metrics |= parse_metrics(first_bytes(metrics, MIB))
+            except UnreadableReport as error:
+                execution.problem = execution.problem or str(error)
         self.load.interpret(execution, launch)
         # A server's log is no result.
         stderr = execution.stderr if self.load.ends_by_itself else folder / "nothing"

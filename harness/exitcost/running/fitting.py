@@ -39,16 +39,18 @@ class Fitter:
     def runner_on(self, toolchain: Toolchain) -> Runner:
         """The workload as it is repaired now, on any Gramine and device."""
         program, staged = self.program, self.program.staged
+        work = program.executor.start.folder
         if self._own:
             own = self._own.for_gramine(toolchain.gramine)
-            return Runner(program, Launcher(staged, own, own.defaults(), toolchain))
+            return Runner(program, Launcher(staged, own, own.defaults(), toolchain, work))
         derived = DerivedManifest(
             staged, self._repairs.applied_to(program.footprint), toolchain.gramine
         )
         results = frozenset(program.reference.first.written)
         source = ProductionManifest(derived, results) if self._production else derived
         base = source.defaults() | program.sizes | staged.workload.manifest | self._repairs.settings
-        return Runner(program, Launcher(staged, source, toolchain.device.fitted(base), toolchain))
+        base = toolchain.device.fitted(base)
+        return Runner(program, Launcher(staged, source, base, toolchain, work))
 
     def _adopt(self, repairs: Repairs) -> None:
         self._repairs = repairs
@@ -74,6 +76,7 @@ class Fitter:
                 REPAIRABLE if self._own else pinned,
                 in_enclave=variant.mode == Mode.SGX,
                 has_edmm=self.toolchain.device_for(variant).profile.edmm,
+                public_name=self.program.privacy.path,
             ).next_step()
         )
         if isinstance(step, Failure) and failure.seen and variant.mode == Mode.DIRECT:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from string import Template
 
 from exitcost.core.failure import Refused
-from exitcost.core.settings import ENCLAVE_SIZE, NO_SETTINGS, Settings
+from exitcost.core.settings import ENCLAVE_SIZE, NO_SETTINGS, PATH_LISTS, Settings
 from exitcost.core.terms import Mode
 from exitcost.emulation.counts import read_counters
 from exitcost.host.gramine import Gramine
@@ -67,6 +68,8 @@ class Launcher:
     source: ManifestSource
     base: Settings
     toolchain: Toolchain
+    work: Path
+    """The folder in which enclaves are built."""
     _enclaves: dict[tuple[str, bool], Path] = field(default_factory=dict, init=False)
 
     def settings(self, variant: Variant) -> Settings:
@@ -74,6 +77,9 @@ class Launcher:
         if variant.mode == Mode.NATIVE:
             return NO_SETTINGS
         settings = self.base | variant.settings
+        for key in settings.keys() & PATH_LISTS:  # results name a path by the variable it is from
+            names = (Template(str(name)) for name in settings.entries(key))
+            settings |= {key: [name.safe_substitute(self.staged.variables) for name in names]}
         if settings.edmm and ENCLAVE_SIZE not in variant.settings:
             settings |= {ENCLAVE_SIZE: size_for_edmm(settings)}
         return settings if variant.mode == Mode.SGX else settings.for_direct()
@@ -88,7 +94,7 @@ class Launcher:
         text, sign = self.source.text(self.settings(variant), idle=idle), variant.mode == Mode.SGX
         if (text, sign) not in self._enclaves:
             self._enclaves[text, sign] = build_enclave(
-                text, self.source.directory or self.staged.directory, gramine, sign=sign
+                text, self.source.directory or self.staged.directory, gramine, self.work, sign=sign
             )
         arguments = [] if idle else self.source.arguments
         return [gramine.tool(variant.mode), str(self._enclaves[text, sign]), *arguments]

@@ -1,24 +1,23 @@
-"""What a failed run printed, fit to be kept."""
+"""Collecting what a failed run printed."""
 
-import os
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
+from exitcost.core.failure_log import FailureLog, Quote, read_ends
 from exitcost.running.execution import Execution
-from exitcost.support.sizes import KIB
-from exitcost.workloads.staging import StagedWorkload
-
-_EACH_END = 512 * KIB
+from exitcost.support.masking import Mask
 
 
-def _ends(path: Path) -> str:
-    with path.open("rb") as stream:
-        start, left_out = stream.read(_EACH_END), max(0, path.stat().st_size - 2 * _EACH_END)
-        stream.seek(left_out, os.SEEK_CUR)
-        gap = f"\n[{left_out:,} bytes left out]\n".encode() if left_out else b""
-        return (start + gap + stream.read()).decode(errors="replace")
+def _streams(execution: Execution, prefix: str) -> Iterator[tuple[str, bytes]]:
+    for path in sorted(execution.stdout.parent.iterdir()):
+        if path.suffix in (".out", ".err", ".log"):
+            yield prefix + path.name, read_ends(path)
 
 
-def logs_of(execution: Execution, staged: StagedWorkload, prefix: str = "") -> dict[str, str]:
-    """By file name: the streams of the program and of any client, without the host's variables."""
-    files = (p for p in execution.stdout.parent.iterdir() if p.suffix in (".out", ".err", ".log"))
-    return {prefix + path.name: staged.redacted(_ends(path)) for path in sorted(files)}
+def failure_log(
+    execution: Execution, quotes: Sequence[Quote], mask: Mask, native: Execution | None = None
+) -> FailureLog:
+    """Collect the streams of the program and any client, and of a `native` run to compare with."""
+    streams = list(_streams(execution, ""))
+    if native:
+        streams += _streams(native, "native ")
+    return FailureLog.of(quotes, streams, mask)

@@ -4,30 +4,30 @@ import os
 from collections import Counter
 from dataclasses import replace
 
+from exitcost.core.failure_log import ProgramError
 from exitcost.errors import ExitcostError
-from exitcost.running.diagnose import ending, exit_failure
+from exitcost.running.diagnose import exit_failure, telling_lines
 from exitcost.running.execution import Execution, Launch
 from exitcost.running.executor import Executor, Run
+from exitcost.running.logs import failure_log
+from exitcost.running.privacy import Privacy
 from exitcost.running.reference import Reference
 from exitcost.running.variables import further_variables, with_named_variables
 from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.observer import read_trace
 from exitcost.tracing.strace import inherited_pipes, require_whole, strace_command, strace_problem
 from exitcost.tracing.untraced import untraced_footprint
-from exitcost.workloads.model import Workload
 from exitcost.workloads.piped import PIPED, copy_piped_input, has_arrived
+from exitcost.workloads.staging import StagedWorkload
 
 
-class NativeFailure(ExitcostError):
-    """The workload does not work even without Gramine."""
-
-    def __init__(self, message: str, execution: Execution) -> None:
-        super().__init__(message)
-        self.execution = execution
+def _native_error(cause: str, remedy: str, run: Execution, staged: StagedWorkload) -> ProgramError:
+    return ProgramError(cause, remedy, failure_log(run, telling_lines(run), staged.helper_mask))
 
 
-def require_success(workload: Workload, run: Execution, first: Run | None = None) -> None:
+def require_success(staged: StagedWorkload, run: Execution, first: Run | None = None) -> None:
     """A native run must end as the workload says, or as the `first` one did."""
+    workload = staged.workload
     code, wanted = run.exit_code, first.execution.exit_code if first else workload.exit_code
     if (
         code is not None
@@ -36,15 +36,15 @@ def require_success(workload: Workload, run: Execution, first: Run | None = None
     ):
         return
     what = f"no end after {workload.timeout:g} s"
-    what += f", with {run.still_running} still running" if run.still_running else ""
+    what += f", with {staged.mask(run.still_running)} still running" if run.still_running else ""
     fix = "If it needs longer, raise --timeout; a server needs --client."
     if code is not None:
-        what = exit_failure(code, ending(run.stdout, 4096) + ending(run.stderr)).cause
-        fix = "Make it work without exitcost first."
+        what = exit_failure(code).cause
+        fix = "Make it work without exitcost first." if code else "Correct that and run again."
     if first:
         fix = "It worked once: if it changes more than files, give a --prepare that undoes that."
     what = "; ".join(filter(None, [run.problem, what if code != 0 or not run.problem else None]))
-    raise NativeFailure(f"{workload.name} failed natively ({what}). {fix}", run)
+    raise _native_error(f"{workload.name} failed natively ({what})", fix, run, staged)
 
 
 def _traced_run(executor: Executor) -> tuple[Footprint, Run]:
@@ -98,7 +98,7 @@ def trace(executor: Executor) -> tuple[Footprint, Run]:
     elif staged.stdin and not os.path.isfile(staged.stdin):
         raise ExitcostError(f"The standard input {staged.stdin} is not a file. Check the path.")
     footprint, run = traced or _traced_run(executor)
-    require_success(workload, run.execution)
+    require_success(staged, run.execution)
     return footprint, run
 
 
@@ -108,14 +108,15 @@ def learn_reference(executor: Executor, footprint: Footprint, first: Run | None)
     workload = staged.workload
     env = staged.environment if workload.is_built_in else staged.helper_environment
     reference = Reference(executor, executor.run_natively(env), env)
-    require_success(workload, reference.first.execution, first)
+    require_success(staged, reference.first.execution, first)
     if env != staged.environment:
         further = further_variables(executor, reference, executor.run_natively(staged.environment))
         executor.staged = replace(staged, passthrough=tuple(sorted(staged.passthrough + further)))
         reference.env = executor.staged.environment
+    reference.expectation.public_name = Privacy(executor.staged, footprint).output_name
     named_files = (staged.path(name) for name in workload.outputs or [])
     missing = [path for path in named_files if not os.path.isfile(reference.first.locate(path))]
     if problem := reference.expectation.broken or (missing and f"it wrote no {missing[0]}"):
-        message = f"{workload.name} ran natively, but {problem}. Check it."
-        raise NativeFailure(message, reference.first.execution)
+        cause = f"{workload.name} ran natively, but {problem}"
+        raise _native_error(cause, "Check it.", reference.first.execution, staged)
     return reference

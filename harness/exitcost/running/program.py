@@ -12,6 +12,7 @@ from exitcost.core.settings import NO_SETTINGS, Settings
 from exitcost.manifests.sizing import fitted_sizes
 from exitcost.running.executor import Executor
 from exitcost.running.native import learn_reference, trace
+from exitcost.running.privacy import Privacy
 from exitcost.running.reference import Reference
 from exitcost.running.variables import with_named_variables
 from exitcost.support.cache import cache_path
@@ -31,6 +32,7 @@ class Program:
     sizes: Settings
     executor: Executor
     reference: Reference
+    privacy: Privacy
 
 
 class _KeptTrace(Record):
@@ -101,13 +103,18 @@ def learn_program(executor: Executor) -> Program:
         renamed = reference.first.written.keys() - first.written.keys()
         footprint.temporary_folders |= {_lasting_folder(path) for path in renamed}
     if (key := _key(staged, footprint, hidden)) != kept.program:
+        # A trace names files, and a program of the user's may name one after a variable.
+        private = (staged.passthrough or staged.workload.env) and not staged.workload.is_built_in
+        reusable = first and staged.inputs and not (staged.piped or private)
         kept = _KeptTrace(
             program=key,
             sizes=fitted_sizes(footprint),
             arenas=footprint.arenas,
-            footprint=footprint if first and staged.inputs and not staged.piped else None,
+            footprint=footprint if reusable else None,
         )
         with contextlib.suppress(ValueError):  # a file name that is not UTF-8
             replace_file(path, kept.model_dump_json())
     footprint.arenas = kept.arenas
-    return Program(key, staged, footprint, kept.sizes, executor, reference)
+    return Program(
+        key, staged, footprint, kept.sizes, executor, reference, Privacy(staged, footprint)
+    )

@@ -1,12 +1,13 @@
 """The native behaviour that every run is held to."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from exitcost.comparison import Expectation, Verdict
 from exitcost.core.failure import Failure, FailureKind
-from exitcost.running.diagnose import failure_of, known_failure, messages
+from exitcost.core.failure_log import Quote
+from exitcost.running.diagnose import failure_of, known_failure, messages, telling_lines
 from exitcost.running.executor import Executor, Run
 
 _LEFT_BEHIND_S = 0.005
@@ -21,6 +22,8 @@ class Judgement:
     failure: Failure | None
     matches: bool | None
     learnt: bool = False
+    quotes: Sequence[Quote] = ()
+    """The lines of output that show the failure."""
 
 
 class Reference:
@@ -62,7 +65,9 @@ class Reference:
         usual = messages(self.first.execution)
         known = known_failure(messages(execution), usual)
         if execution.problem or execution.exit_code != self.exit_code:
-            return Judgement(failure_of(execution, known, usual), None)
+            return Judgement(
+                failure_of(execution, known), None, quotes=telling_lines(execution, usual)
+            )
         if learnt := native and not self.agrees(run):
             self.expectation.learn(run.output)
         if native:
@@ -78,8 +83,11 @@ class Reference:
             seen = f"wrong output: {verdict.difference}"
             cause = f"{seen}; {known.cause}" if known else seen
             kind = known.kind if known else FailureKind.OUTPUT
-            return Judgement(Failure(kind, cause, self.exit_code, seen), False)
+            return Judgement(
+                Failure(kind, cause, self.exit_code, seen), False, quotes=verdict.quotes
+            )
         # An excused part, or an exit code that is an error natively too, could hide a failure.
         if known and (self.expectation.varying or self.exit_code):
-            return Judgement(replace(known, exit_code=self.exit_code), None)
+            failure = replace(known, exit_code=self.exit_code)
+            return Judgement(failure, None, quotes=telling_lines(execution, usual))
         return Judgement(None, verdict.compared or None)

@@ -94,6 +94,7 @@ class Case:
     """The keys that are the user's, or that this Gramine lacks."""
     in_enclave: bool = True
     has_edmm: bool = True
+    public_name: Callable[[str], str] = str
 
     def _with(self, changes: Mapping[str, Value]) -> Repairs | None:
         new = {key: value for key, value in changes.items() if self.settings.get(key) != value}
@@ -174,7 +175,7 @@ class Case:
             )
         if not (closed and self.failure.kind == FailureKind.DENIED):
             return None
-        place = min(closed.values())
+        place = self.public_name(min(closed.values()))
         cause = f"Gramine goes by the owner's permissions, even for root; chmod u+rw {place}"
         return self._because(FailureKind.DENIED, cause)
 

@@ -1,13 +1,15 @@
 """One timed, judged and counted run of one configuration."""
 
+import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from exitcost.core.counts import Counts, Served
-from exitcost.core.failure import Failure, Refused
+from exitcost.core.failure import Failure, FailureKind, Refused
+from exitcost.core.failure_log import FailureLog, Quote
 from exitcost.core.settings import Settings, Value
 from exitcost.core.terms import Evidence, Mode
 from exitcost.core.usage import Cpu, Usage
@@ -21,12 +23,14 @@ from exitcost.running.circumstances import in_enclave, outside_enclave, with_exi
 from exitcost.running.denials import Denials, read_denials
 from exitcost.running.execution import Execution, Launch, Watch
 from exitcost.running.launcher import Launcher, Variant
-from exitcost.running.logs import logs_of
+from exitcost.running.logs import failure_log
 from exitcost.running.notices import drop_notices
 from exitcost.running.program import Program
 from exitcost.running.recorded import RecordedRun, Sampler
+from exitcost.running.reference import Judgement
 from exitcost.running.stats_dump import gramine_counts
 from exitcost.support.files import discard
+from exitcost.support.search import has_word
 
 _BACKGROUND = "The command leaves work in the background, so it is timed until that ends too."
 
@@ -73,6 +77,24 @@ class Runner:
             return with_exitless(failure, footprint, settings)
         return in_enclave(failure, footprint, settings)
 
+    def _with_file(self, failure: Failure, quotes: Sequence[Quote]) -> Failure:
+        """Name the file that Gramine refused. We name it from the trace, and quote nothing."""
+        if failure.kind not in (FailureKind.DENIED, FailureKind.HASH):
+            return failure
+        footprint, printed = self.program.footprint, b"\n".join(line for _, line in quotes)
+        paths = sorted(footprint.read | footprint.written)
+        named = [path for path in paths if has_word(printed, os.path.basename(path), rb"[\w.-]")]
+        if not named:
+            return failure
+        name = self.program.privacy.path(max(named, key=lambda path: len(os.path.basename(path))))
+        return replace(failure, cause=f"{name}: {failure.cause}")
+
+    def _log(self, execution: Execution, judgement: Judgement) -> FailureLog:
+        staged, native = self.program.staged, self.program.reference.first.execution
+        mask = staged.helper_mask if staged.workload.server else staged.mask
+        compared = native if judgement.matches is False else None
+        return failure_log(execution, judgement.quotes, mask, compared)
+
     def _recorded(self, variant: Variant, launch: Launch, folder: Path) -> RecordedRun | None:
         toolchain = self.launcher.toolchain
         emulated = variant.mode == Mode.SGX and toolchain.device.evidence == Evidence.EMULATED
@@ -110,15 +132,9 @@ class Runner:
         drop_notices(run.execution.stdout, settings)
         judgement = reference.judge(run, native=native)
         if failure := judgement.failure:
-            staged = self.program.staged
-            logs = logs_of(run.execution, staged)
-            if judgement.matches is False:
-                logs |= logs_of(reference.first.execution, staged, "native-")
-            outcome = Outcome(
-                failure=self._explained(failure, variant),
-                logs=logs,
-                served=run.execution.served,
-            )
+            failure = self._explained(self._with_file(failure, judgement.quotes), variant)
+            log = self._log(run.execution, judgement)
+            outcome = Outcome(failure=failure, log=log, served=run.execution.served)
         else:
             outcome = self._figures(variant.mode, settings, run.execution, raw, gramine_stats)
             if recorded:
@@ -151,7 +167,7 @@ class Runner:
             counts=counts,
             counts_evidence=self.launcher.toolchain.device.evidence if counts else None,
             usage=self._usage(execution, raw),
-            metrics=execution.metrics,
+            metrics={self.program.privacy.text(n): value for n, value in execution.metrics.items()},
             warnings=warnings,
             served=execution.served,
             client_limited=execution.client_limited,

@@ -36,7 +36,7 @@ _SHARED_CORES = (
 )
 _PACED = (
     "The client sends at a set rate, so its throughput shows only whether the server kept up, "
-    "and so does the slowdown. Compare the latencies."
+    "and there is no slowdown. Compare the latencies."
 )
 
 

@@ -10,15 +10,11 @@ from dataclasses import replace
 from exitcost.running.executor import Executor, Run
 from exitcost.running.reference import Reference
 from exitcost.support.elf import is_elf
+from exitcost.support.search import has_word
 from exitcost.support.sizes import MIB
 from exitcost.tracing.footprint import Footprint
-from exitcost.workloads.staging import StagedWorkload
+from exitcost.workloads.staging import StagedWorkload, other_variables
 
-# Shells and libraries name these, and they differ between terminals, which would stop a resume.
-_SESSION = re.compile(
-    r"_|OLDPWD|SHLVL|SHELL|USER|LOGNAME|HOSTNAME|MAIL|DISPLAY|WINDOWID|STY|MFLAGS|LS_COLORS"
-    r"|(SSH|TERM|TMUX|XDG_SESSION|DBUS|MAKE|SLURM|EXITCOST)\w*"
-)
 _LARGEST_TEXT = 4 * MIB
 _FACTOR, _GAP_S = 2, 0.1
 """Two environments give different work if their times are this far apart, again and again."""
@@ -29,26 +25,16 @@ def _candidates(staged: StagedWorkload) -> list[str]:
     return sorted(n for n in os.environ if n not in known and re.fullmatch(r"\w+", n, re.ASCII))
 
 
-def _holds(content: bytes | mmap.mmap, name: bytes) -> bool:
-    """As a word. A linker may keep a string as the end of another, so any start will do there."""
-    at = -1
-    while (at := content.find(name, at + 1)) >= 0:
-        before, after = content[max(0, at - 1) : at], content[at + len(name) : at + len(name) + 1]
-        if after == b"\0" or not re.search(rb"\w", before + after):
-            return True
-    return False
-
-
 def with_named_variables(staged: StagedWorkload, footprint: Footprint) -> StagedWorkload:
     """With those that the command, its code or any small file that it reads has the name of."""
     line = os.fsencode(" ".join(staged.argv))
-    found = {name for name in _candidates(staged) if _holds(line, name.encode())}
-    names = [name for name in _candidates(staged) if not _SESSION.fullmatch(name)]
+    found = {name for name in _candidates(staged) if has_word(line, name)}
+    names = set(_candidates(staged)) & set(other_variables())
     for path in footprint.read | footprint.programs:
         with suppress(OSError, ValueError), open(path, "rb") as stream:
             if is_elf(path) or os.path.getsize(path) <= _LARGEST_TEXT:
                 with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                    found |= {n for n in names if n not in found and _holds(content, n.encode())}
+                    found |= {name for name in names - found if has_word(content, name)}
     return replace(staged, passthrough=tuple(sorted(found)))
 
 

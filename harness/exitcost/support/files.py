@@ -65,12 +65,14 @@ def locked(
         yield
 
 
-def replace_file(path: Path, content: str | bytes) -> None:
+def replace_file(path: Path, content: str | bytes, *, private: bool = False) -> None:
     """Write one of our own files, so that readers see the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
         draft = Path(folder, path.name)
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        if private:
+            draft.chmod(0o600)
         draft.replace(path)
 
 
@@ -80,12 +82,12 @@ def refuse_existing(path: Path, remedy: str = "give another --output") -> None:
         raise ExitcostError(f"{path} exists already. Move it away, or {remedy}.")
 
 
-def write_new(path: Path, content: str | bytes) -> None:
+def write_new(path: Path, content: str | bytes, *, private: bool = False) -> None:
     """Write a file for the user, unless that would replace different content."""
     data = content.encode() if isinstance(content, str) else content
     if not path.is_file() or path.read_bytes() != data:
         refuse_existing(path, "choose another name")
-        replace_file(path, data)
+        replace_file(path, data, private=private)
 
 
 def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:

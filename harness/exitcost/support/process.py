@@ -192,10 +192,14 @@ class Captured:
         return last_line(self.stderr) or last_line(self.stdout) or f"exit code {self.code}"
 
 
+def last_text_line(output: bytes) -> bytes:
+    """The whole of the last line with any text in it."""
+    return output.rstrip().rpartition(b"\n")[2].strip()
+
+
 def last_line(output: bytes) -> str:
-    """The last line with any text in it, kept short."""
-    lines = output[-4096:].decode(errors="replace").strip().splitlines()
-    return lines[-1].strip()[:300].rstrip(".") if lines else ""
+    """The last line of one of our tools, kept short for a message. Never quote a program so."""
+    return last_text_line(output).decode(errors="replace")[:300].rstrip(".")
 
 
 def _in_memory() -> IO[bytes]:

@@ -79,11 +79,16 @@ class TuneJob(BaseModel):
                 raise ExitcostError(
                     f"The tuned manifest failed when it was run again: {tuning.tuned.cause}."
                 )
-            rows, export = (tuning.baseline, tuning.tuned), exporter(bench, folder, "tuned")
-            before, after = (export.text(row.settings) for row in rows)
+            # The settings in the rows will not do, as they hide the values of variables.
+            tuned = merged(self.settings, [step.move for step in tuning.made])
+            old, new = (
+                bench.launcher.settings(Variant(Mode.SGX, s)) for s in (self.settings, tuned)
+            )
+            export = exporter(bench, folder, "tuned")
+            before, after = export.text(old), export.text(new)
             if not self.production:
                 return Tuned(tuning, before, after)
             ran = tuning.tuned.evidence != Evidence.ESTIMATED
             trials = [Trial(Mode.SGX, tuning.tuned.evidence)] * ran
-            shipment = ship(bench, tuning.tuned.settings, self.production, trials)
+            shipment = ship(bench, new, self.production, trials)
             return Tuned(tuning, before, after, shipment)

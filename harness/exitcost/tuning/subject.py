@@ -1,6 +1,6 @@
 """What is being tuned, as far as the choice of moves depends on it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -42,6 +42,7 @@ class Subject:
     has_patched_libgomp: bool = False
     secret_key: bool = False
     """Whether encrypted files get a provisioned key, and so are as safe as trusted ones."""
+    mask: Callable[[str], str] = str
 
     @classmethod
     def of(cls, bench: Bench, base: Settings, *, secret_key: bool = False) -> Self:
@@ -67,12 +68,13 @@ class Subject:
             bool(find_compiler()) and any(map(dynamic_linker, program.footprint.programs)),
             has_patched_libgomp(launcher.toolchain.gramine),
             secret_key,
+            program.staged.mask,
         )
 
     def short(self, path: str) -> str:
-        """As a setting names it."""
+        """As a setting names it, with `$NAME` in place of the value of a variable."""
         within = self.directory != Path("/") and is_within(path, self.directory)
-        return str(Path(path).relative_to(self.directory)) if within else path
+        return self.mask(str(Path(path).relative_to(self.directory)) if within else path)
 
     def room_for(self, more: int, settings: Settings) -> dict[str, Value]:
         """A larger enclave, if this much more memory calls for one."""

@@ -73,6 +73,11 @@ class Tuner:
             raise ExitcostError(
                 f"There is nothing to tune, as the baseline does not run: {rows[1].cause}."
             )
+        if rows[0].service.paced:
+            raise ExitcostError(
+                "There is nothing to tune by: the client sends at a set rate, so a faster server "
+                "gives the same throughput. Let it send as fast as it can."
+            )
         if not breakdown(rows[1], rows):
             raise ExitcostError(
                 "There is nothing to tune by: the client looks time-limited and tells no "

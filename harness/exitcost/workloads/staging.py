@@ -5,26 +5,38 @@ import re
 import shutil
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from exitcost.core.failure_log import FailureLog, ProgramError
 from exitcost.core.identity import commands_key, folder_key
+from exitcost.core.settings import ENV, TUNING_VARIABLES
 from exitcost.errors import ExitcostError
 from exitcost.support.cache import cache_in_use, cache_path, cached_folder, lock_path
 from exitcost.support.elf import shebang
 from exitcost.support.files import discard, locked, sha256_of_input
-from exitcost.support.process import check_output
+from exitcost.support.masking import Mask
+from exitcost.support.process import capture, last_text_line
+from exitcost.support.search import file_has_word
+from exitcost.support.sizes import MIB
 from exitcost.workloads.catalog import require_programs, search_path
 from exitcost.workloads.commands import argv_of, fill, fill_script
 from exitcost.workloads.model import Knob, Workload
 
 LOOPBACK = "127.0.0.1"
-# Settings of the user's locale and tools, which hold no secrets.
-_HARMLESS = re.compile(
+# Settings of the user's locale and tools, which every run gets.
+_USUAL = re.compile(
     r"HOME|LANG|LANGUAGE|LC_[A-Z]+|TZ|TMPDIR|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|PYTHONHOME"
     r"|JAVA_HOME|(OMP|OPENBLAS|MKL)_NUM_THREADS|OPENBLAS_CORETYPE|GOMAXPROCS|OPENSSL_ia32cap"
 )
+# Shells and libraries name these, and they differ between terminals, which would stop a resume.
+_SESSION = re.compile(
+    r"_|OLDPWD|SHLVL|SHELL|USER|LOGNAME|HOSTNAME|MAIL|DISPLAY|WINDOWID|STY|MFLAGS|LS_COLORS"
+    r"|(SSH|TERM|TMUX|XDG_SESSION|DBUS|MAKE|SLURM|EXITCOST)\w*"
+)
+_PUBLIC = ("PWD", "TMPDATAPATH", *TUNING_VARIABLES)
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,8 @@ class StagedWorkload:
     """Host variables that the program needs. Their values are never written down."""
     piped: Path | None = None
     """Our copy of what was piped in."""
+    manifest_variables: Mapping[str, str] = field(default_factory=dict)
+    """Those that the user's own manifest sets."""
 
     @property
     def values(self) -> dict[str, Knob]:
@@ -97,15 +111,26 @@ class StagedWorkload:
         named = self.which(words[3]) if words[1:3] == ["-c", "exec"] else None
         return sha256_of_input(named or self.entry()[0])
 
-    def redacted(self, text: str) -> str:
-        """A message without the values of the host's variables."""
-        for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
-            # The first runs get every variable, and a message may quote only a value's start.
-            passed, plain = name in self.passthrough, value.startswith("/")
-            if name not in self.env and len(value) >= (4 if passed else 12) and not plain:
-                clipped = rf"|{re.escape(value[:8])}[^\s'\"]*" if passed and len(value) > 8 else ""
-                text = re.sub(re.escape(value) + clipped, f"${name}".replace("\\", ""), text)
-        return text
+    @property
+    def variables(self) -> dict[str, str]:
+        """Every variable that the program gets from the user, in any mode."""
+        manifest = {
+            key.removeprefix(ENV): str(value)
+            for key, value in self.workload.manifest.items()
+            if key.startswith(ENV)
+        }
+        given = {**self.environment, **self.manifest_variables, **manifest}
+        return {name: value for name, value in given.items() if name not in _PUBLIC}
+
+    @cached_property
+    def mask(self) -> Mask:
+        """Masks the program's variables."""
+        return Mask(self.variables)
+
+    @property
+    def helper_mask(self) -> Mask:
+        """Also masks the rest of the user's environment, which helpers and the first runs get."""
+        return Mask({name: os.environ[name] for name in other_variables()} | self.variables)
 
     def path(self, name: str) -> str:
         """A file name of the workload's as an absolute path."""
@@ -135,18 +160,37 @@ class StagedWorkload:
     def shell(self, command: str, role: str, namespaces: Sequence[int] = ()) -> None:
         """Run one of the workload's helper commands."""
         line = fill_script(command, self.values)
-        check_output(
+        done = capture(
             ["/bin/sh", "-c", line],
-            f"The {role} command `{line}` failed: {{}}. Correct it and run again.",
             cwd=self.directory,
             env=self.helper_environment,
             timeout=max(self.workload.timeout, 300),
             namespaces=namespaces,
         )
+        if done.code != 0:
+            ending = (
+                "did not end in time" if done.code is None else f"failed (exit code {done.code})"
+            )
+            quote = ("it printed", last_text_line(done.stderr) or last_text_line(done.stdout))
+            streams = [
+                ("standard output", done.stdout[-MIB:]),
+                ("standard error", done.stderr[-MIB:]),
+            ]
+            raise ProgramError(
+                f"The {role} command `{line}` {ending}",
+                "Correct it and run again.",
+                FailureLog.of([quote], streams, self.helper_mask),
+            )
+
+
+def other_variables() -> list[str]:
+    """The names in the user's environment, less those that describe only the terminal session."""
+    names = (name for name in os.environ if re.fullmatch(r"\w+", name, re.ASCII))
+    return sorted(n for n in names if not (_SESSION.fullmatch(n) or n in _PUBLIC))
 
 
 def _environment(workload: Workload, directory: Path, port: int | None) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if _HARMLESS.fullmatch(name)}
+    env = {name: value for name, value in os.environ.items() if _USUAL.fullmatch(name)}
     env |= {"PATH": search_path(workload), "PWD": str(directory)}
     if workload.suite == "madagascar":
         # Headers then name their payloads relative to the folder, which every mode can follow.
@@ -187,6 +231,27 @@ def _generate(workload: Workload) -> Path:
     return cached_folder("inputs", commands_key(commands, [*sources, *files], env), make)
 
 
+def _holds_a_variable(inputs: Path, workload: Workload) -> bool:
+    """Whether the commands that made these inputs copied the value of a variable into them."""
+    if workload.is_built_in or not workload.generate:
+        return False
+    commands = " ".join(workload.generate)
+    code = _named_files(workload.generate, search_path(workload), None)
+    code += [workload.directory / name for name in workload.files]
+    variables = {name: os.environ[name] for name in other_variables()} | workload.env
+    values = [
+        value
+        for name, value in variables.items()
+        if value and name not in ("PATH", *_PUBLIC) and not _USUAL.fullmatch(name)
+        if name in commands or any(file_has_word(path, name) for path in code)
+    ]
+    return any(
+        value in path.name or (path.is_file() and file_has_word(path, value, rb"(?!)"))
+        for value in values
+        for path in inputs.rglob("*")
+    )
+
+
 def _free_port(key: str) -> int:
     """The same port each time while it is free, because the port is signed into the enclave."""
     first = 20000 + int(key, 16) % 10000
@@ -213,8 +278,12 @@ def stage_workload(
         inputs = _generate(workload) if workload.runs_in_scratch else None
         key = folder_key(workload.name, inputs, workload.directory)
         directory = cache_path("inputs", f"run-{key}") if inputs else workload.directory
-        with locked(lock_path(f"folder-{key}"), waiting=waiting):
+        with locked(lock_path(f"folder-{key}"), waiting=waiting), ExitStack() as afterwards:
             if inputs:
+                # What a run leaves may hold the value of a variable, which the cache must not keep.
+                afterwards.callback(discard, directory)
+                if _holds_a_variable(inputs, workload):
+                    afterwards.callback(discard, inputs)
                 discard(directory)
                 shutil.copytree(inputs, directory, symlinks=True)
             port = (workload.server.port or _free_port(key)) if workload.server else None

@@ -1,0 +1,37 @@
+"""Replacing the values of variables by their names."""
+
+import re
+from collections.abc import Mapping
+
+_SHORT = 4
+"""A value with fewer characters is replaced only as a whole word, or `1` would spoil `line 12`."""
+
+
+class Mask:
+    """Replaces each of these values in a text. It knows them exactly, and guesses nothing."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._names: dict[str, str] = {}
+        for name, value in variables.items():
+            # An excerpt may hold only one line of a value that has several.
+            for piece in (value, *map(str.strip, value.splitlines())):
+                if piece.strip(" \t\r\n./"):
+                    self._names.setdefault(piece, name)
+        longest_first = sorted(self._names, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(_pattern, longest_first)) or "(?!)")
+
+    def _name(self, match: re.Match[str]) -> str:
+        name = self._names[match[0]]
+        if re.match(r"\w", match.string[match.end() : match.end() + 1]):
+            return f"${{{name}}}"
+        return f"${name}"
+
+    def __call__(self, text: str) -> str:
+        """Return the text with `$NAME` in place of each value."""
+        return self._pattern.sub(self._name, text)
+
+
+def _pattern(value: str) -> str:
+    if len(value) >= _SHORT:
+        return re.escape(value)
+    return rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
