@@ -96,7 +96,10 @@ install() { # a name for the stamp, then pip's arguments
 [ -x .venv/bin/pip ] || make_venv
 install run -r requirements.txt -e .
 case $purpose in
-test | ci) install test -r requirements-dev.txt ;;
+test | ci)
+    install test -r requirements-dev.txt
+    install parser --no-deps intel-sgx-ra==2.3.3 # its pin on cryptography is older than ours
+    ;;
 notebook) install notebook -c requirements.txt -e '.[notebook]' ;;
 esac
 if [ -n "$app" ]; then
