@@ -12,8 +12,8 @@ from pathlib import Path
 from benchmarks.common import scratch, show
 from exitcost.core.terms import Mode
 from exitcost.experiments.opening import open_bench
-from exitcost.experiments.options import Options
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
+from exitcost.options import Options
 from exitcost.running.launcher import Variant
 from exitcost.support.process import capture
 from exitcost.support.sizes import format_size
@@ -61,10 +61,10 @@ def _row(name: str, runs: int, out: Path) -> list[str]:
     if not shutil.which(argv[0]):
         return [name, "-", "-", "not installed"]
     workload, sgx = command_workload(argv).model_copy(update={"timeout": 60}), Variant(Mode.SGX)
-    with open_bench(workload, Options(out, load_profile("none"), "emulator")) as bench:
-        derived = bench.fitter.runner
-        bench.fitter.confirm(sgx)
-        runner = bench.fitter.runner
+    with open_bench(workload, Options(out, load_machine_profile("none"), "emulator")) as bench:
+        derived = bench.repairer.runner
+        bench.repairer.confirm(sgx)
+        runner = bench.repairer.runner
         failures = Counter(f.cause for _ in range(runs) if (f := runner.run(sgx).failure))
         size = format_size(runner.launcher.settings(sgx).enclave_size)
     notes = ["after a repair"] * (runner is not derived) + list(failures)[:2]

@@ -5,16 +5,16 @@ from pathlib import Path
 import click
 
 from benchmarks.common import show
-from benchmarks.scorecard.cases import Case, load_cases
+from benchmarks.scorecard.cases import PublishedRun, load_cases
 from benchmarks.scorecard.plot import plot
 from benchmarks.scorecard.rerun import rerun
-from benchmarks.scorecard.scores import Score, score, verdict
+from benchmarks.scorecard.scores import RowScore, score, verdict
 from exitcost.errors import ExitcostError
 
 _CASES = {case.name: case for case in load_cases()}
 
 
-def _cells(each: Score) -> list[str]:
+def _cells(each: RowScore) -> list[str]:
     case = each.case
     unit = {"x": "x", "s": " s", "us": " µs"}[case.unit]
     return [
@@ -25,7 +25,7 @@ def _cells(each: Score) -> list[str]:
     ]
 
 
-def _run(case: Case, out: Path, ready: Path | None) -> str | None:
+def _run(case: PublishedRun, out: Path, ready: Path | None) -> str | None:
     if not (case.program or ready):
         return f"it needs --ready {case.name} WORKLOAD.toml"
     try:

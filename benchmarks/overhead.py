@@ -10,13 +10,13 @@ from statistics import mean, median
 import exitcost
 from benchmarks.common import scratch, show
 from exitcost.analysis.statistics import median_interval
-from exitcost.experiments.options import Options
 from exitcost.model.costs import Prices
-from exitcost.model.profile import Profile, load_profile
+from exitcost.model.machine_profile import MachineProfile, load_machine_profile
+from exitcost.options import Options
 from exitcost.studies.calibrate import calibrate
 from exitcost.support.process import check_output
 
-SLOW = Profile(
+SLOW = MachineProfile(
     name="slow",
     epc_size=93 << 20,
     timer_hz=250,
@@ -95,7 +95,7 @@ def harness() -> None:
 
 def calibration() -> None:
     """Known profiles, as `exitcost calibrate` finds them on the emulator."""
-    for known in (SLOW, load_profile("icelake")):
+    for known in (SLOW, load_machine_profile("icelake")):
         with scratch() as out:
             found = calibrate(Options(out, known, "emulator"), 5, known.name)
         cells = [

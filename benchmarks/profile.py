@@ -19,13 +19,14 @@ import psutil
 from benchmarks.common import scratch, show
 from exitcost.analysis.breakdown import PARTS, largest_cost
 from exitcost.analysis.summary import Summary
-from exitcost.core.digest import Habit
+from exitcost.core.profile_summary import CostlyPattern
 from exitcost.core.settings import ENV, STORAGE, Settings
 from exitcost.core.terms import Mode
 from exitcost.experiments.bench import Bench
 from exitcost.experiments.opening import open_bench
-from exitcost.experiments.options import Options
 from exitcost.model.costs import Part, Prices
+from exitcost.options import Options
+from exitcost.profiling.emulated import emulator_sampler
 from exitcost.reporting.tables import seconds
 from exitcost.running.launcher import Variant
 from exitcost.support.sizes import MIB
@@ -91,7 +92,7 @@ def _memory(bench: Bench, variant: Variant) -> list[str]:
 
     (watcher := threading.Thread(target=watch)).start()
     tracemalloc.start()
-    bench.fitter.runner.run(variant)
+    bench.repairer.runner.run(variant, sampler=emulator_sampler(bench.repairer.runner))
     ours = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     done.set()
@@ -104,17 +105,17 @@ def recording(_apps: Sequence[str]) -> None:
     cells = []
     with _habits() as bench:
         for plain in (_with(COUNT=100_000), _with(COUNT=1_000_000)):
-            recorded, ratios = replace(plain, recorded=True), []
+            sampler, ratios = emulator_sampler(bench.repairer.runner), []
             bench.launcher.build_ahead(plain, idle=False)
             for _ in range(ROUNDS):
                 began = time.monotonic()
-                bench.fitter.runner.run(plain)
+                bench.repairer.runner.run(plain)
                 between = time.monotonic()
-                found = bench.fitter.runner.run(recorded).attribution
+                found = bench.repairer.runner.run(plain, sampler=sampler).attribution
                 ratios.append((time.monotonic() - between) / (between - began))
             assert found
             counts = [f"{found.eexit:,}", f"{sum(site.eexit for site in found.sites):,}"]
-            cells.append([*counts, f"{median(ratios):.2f}x", *_memory(bench, recorded)])
+            cells.append([*counts, f"{median(ratios):.2f}x", *_memory(bench, plain)])
     show(["EEXIT (emulated)>", "attributed>", "time>", "enclave (MB)>", "exitcost (MB)>"], cells)
 
 
@@ -127,7 +128,7 @@ def _held(claimed_s: float, before: Summary, after: Summary) -> list[str]:
 
 def advice(_apps: Sequence[str]) -> None:
     """Each habit is given up in turn."""
-    habits = (Habit.REOPENED_FILE, Habit.SMALL_WRITES, Habit.SMALL_READS)
+    habits = (CostlyPattern.REOPENED_FILE, CostlyPattern.SMALL_WRITES, CostlyPattern.SMALL_READS)
     with _habits() as bench:
         before, *rows = bench.measure([SGX, *(_with(MENDED=h) for h in habits)], 5, startup=False)
     assert before.digest and before.digest_scale

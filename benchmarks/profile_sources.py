@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.common import scratch, show
-from exitcost.tracing.stacks import hooked_strace
+from exitcost.profiling.stacks.strace_hook import hooked_strace
 from exitcost.tracing.strace import strace_command
 
 CALLS, CALLS_WITH_K = 100_000, 2_000

@@ -18,8 +18,8 @@ from exitcost.analysis.summary import Summary
 from exitcost.core.settings import EDMM, Settings
 from exitcost.core.terms import Mode
 from exitcost.experiments.job import Job, run_job
-from exitcost.experiments.options import Options
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
+from exitcost.options import Options
 from exitcost.reporting.tables import count, ratio
 from exitcost.running.device import SgxChoice
 from exitcost.running.launcher import Variant
@@ -83,7 +83,7 @@ COMMANDS = {
 }
 
 
-class Pair(BaseModel):
+class EstimatedFigure(BaseModel):
     """An emulated figure and its estimate."""
 
     emulated: float
@@ -95,12 +95,12 @@ class Pair(BaseModel):
         return self.estimated / self.emulated - 1
 
 
-class Score(BaseModel):
+class ProgramScore(BaseModel):
     """One program."""
 
     name: str
-    exits: Pair
-    slowdown: Pair
+    exits: EstimatedFigure
+    slowdown: EstimatedFigure
     in_range: bool
 
 
@@ -122,10 +122,10 @@ def _run(name: str, sgx: SgxChoice, runs: int, settings: Settings) -> list[Summa
         for_real=False,
     )
     with scratch() as out:
-        return run_job(job, Options(out, load_profile("icelake"), sgx))
+        return run_job(job, Options(out, load_machine_profile("icelake"), sgx))
 
 
-def _score(name: str, runs: int, settings: Settings) -> Score | str:
+def _score(name: str, runs: int, settings: Settings) -> ProgramScore | str:
     """Or why there is none."""
     if name in BUILDS:
         capture(["sh", "-c", BUILDS[name]], cwd=Path.cwd())
@@ -140,10 +140,10 @@ def _score(name: str, runs: int, settings: Settings) -> Score | str:
     # Against the same native time, so that only the added time is judged.
     shift = native.median_s - base.median_s
     low, high = guess.estimate.range_s
-    return Score(
+    return ProgramScore(
         name=name,
-        exits=Pair(emulated=real.counts.eexit, estimated=guess.counts.eexit),
-        slowdown=Pair(
+        exits=EstimatedFigure(emulated=real.counts.eexit, estimated=guess.counts.eexit),
+        slowdown=EstimatedFigure(
             emulated=real.median_s / native.median_s,
             estimated=(guess.median_s + shift) / native.median_s,
         ),
@@ -151,7 +151,7 @@ def _score(name: str, runs: int, settings: Settings) -> Score | str:
     )
 
 
-def _show(scores: list[Score], failures: dict[str, str]) -> None:
+def _show(scores: list[ProgramScore], failures: dict[str, str]) -> None:
     cells = [
         [
             score.name,
@@ -186,7 +186,7 @@ def main() -> None:
         parser.error(f"give at least one run, and names from: {'; '.join(COMMANDS)}")
     with scratch() as folder, (options.keep or folder / "scores").open("a+") as kept, chdir(folder):
         kept.seek(0)
-        scores, failures = {s.name: s for s in map(Score.model_validate_json, kept)}, {}
+        scores, failures = {s.name: s for s in map(ProgramScore.model_validate_json, kept)}, {}
         _prepare(folder)
         for name in options.names or COMMANDS:
             if name in scores:

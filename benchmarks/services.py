@@ -15,10 +15,10 @@ from benchmarks.common import scratch, show
 from exitcost.analysis.statistics import Ratio
 from exitcost.core.terms import Mode
 from exitcost.experiments.opening import open_bench
-from exitcost.experiments.options import Options
+from exitcost.options import Options
 from exitcost.reporting.tables import ratio, significant
 from exitcost.running.launcher import Variant
-from exitcost.running.server import split_cores
+from exitcost.services.server import split_cores
 from exitcost.support.process import ProcessTree, capture, check_output
 from exitcost.workloads.catalog import load_workload
 from exitcost.workloads.commands import argv_of

@@ -17,24 +17,24 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from benchmarks.common import show
-from benchmarks.gains.cases import EXAMPLES, LONG, SHORTER, Case, example, long_workload
+from benchmarks.gains.cases import EXAMPLES, LONG, SHORTER, TuningCase, example, long_workload
 from benchmarks.gains.figures import Found, Timed, Times
 from benchmarks.gains.plot import plot
 from exitcost.analysis.summaries import SEARCH_STAGE
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.core.settings import Settings, describe
 from exitcost.core.terms import Mode, RunKind
 from exitcost.errors import ExitcostError
 from exitcost.experiments.bench import NATIVE
 from exitcost.experiments.opening import open_bench
-from exitcost.experiments.options import Options
+from exitcost.options import Options
 from exitcost.results.store import stored_records
 from exitcost.running.launcher import Variant
 from exitcost.support.files import replace_file, unused_path
 from exitcost.tuning.budget import RUNS, SECONDS, length_s
 from exitcost.tuning.job import TuneJob
 
-Kept = TypeVar("Kept", bound=Record)
+Kept = TypeVar("Kept", bound=FrozenModel)
 _QUIET = 0.15
 TITLES = {
     "sfflow": "sfflow, encrypted",
@@ -45,10 +45,10 @@ TITLES = {
 }
 
 
-def _case(name: str, given: argparse.Namespace) -> Case:
+def _case(name: str, given: argparse.Namespace) -> TuningCase:
     if name in LONG:
         return long_workload(name, given.python, given.model)
-    path, adapter = given.out / name / "case.json", TypeAdapter(Case)
+    path, adapter = given.out / name / "case.json", TypeAdapter(TuningCase)
     if not path.exists():
         copy = unused_path(given.out / name, "copy") / name
         replace_file(path, adapter.dump_json(example(name, given.examples, copy)))
@@ -60,7 +60,7 @@ def _busy(out: Path) -> float:
     return median(run.outcome.busy for run in runs)
 
 
-def _find(case: Case, folder: Path, spare_s: float) -> Found:
+def _find(case: TuningCase, folder: Path, spare_s: float) -> Found:
     began, resumed = time.monotonic(), (out := folder / "tuning").exists()
     job = TuneJob(
         workload=case.workload, settings=case.settings, spare_s=spare_s, manifest=case.manifest
@@ -74,7 +74,7 @@ def _find(case: Case, folder: Path, spare_s: float) -> Found:
     return Found(choice=Settings(changed), seconds=seconds, run_s=length_s(tuning.baseline))
 
 
-def _time(case: Case, choice: Settings, folder: Path, rounds: int) -> Timed:
+def _time(case: TuningCase, choice: Settings, folder: Path, rounds: int) -> Timed:
     options = Options(unused_path(folder, "timing"), sgx="emulator")
     variants = [NATIVE, *(Variant(Mode.SGX, case.settings | more) for more in (Settings(), choice))]
     manifest = case.manifest.load() if case.manifest else None

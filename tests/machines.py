@@ -7,7 +7,7 @@ Those reports have no clock leaves, so these are as Intel and each hypervisor do
 import struct
 
 from exitcost.host.cpu import decode
-from exitcost.host.survey import DeviceFile, Machine
+from exitcost.host.survey import DeviceFile, HostSurvey
 
 FLAGS = frozenset({"fsgsbase", "aes", "xsave", "rdrand"})
 CRYSTAL = {(0x15, 0): (2, 200, 25_000_000, 0)}
@@ -32,7 +32,7 @@ def machine(answers, **fields):
     cpu = decode(lambda leaf, subleaf: answers.get((leaf, subleaf), (0, 0, 0, 0)))
     device = DeviceFile(group="sgx", open_to_group=True, edmm=cpu.generation == 2)
     usual = {"flags": FLAGS, "kernel": (6, 8), "device": device, "driver_loaded": True}
-    return Machine(cpu=cpu, **usual | fields)
+    return HostSurvey(cpu=cpu, **usual | fields)
 
 
 SMALL_EPC = (0x40200001, 0, 0x5D80001, 0)

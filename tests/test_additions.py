@@ -116,14 +116,14 @@ def test_exported_bytecode_is_used_until_the_source_changes():
 
 @needs_python
 def test_sqlite_cache_reaches_a_library_that_a_module_loads():
-    library = shared_library(ROOT / "harness/sqlite", "libsqlitecache.so")
+    library = shared_library(ROOT / "harness/c/enclave/sqlite", "libsqlitecache.so")
     script = "import sqlite3; print(*sqlite3.connect('db').execute('pragma cache_size'))"
     env = {"LD_PRELOAD": str(library), "SQLITECACHE_KIB": "65536"}
     assert subprocess.check_output([PYTHON, "-c", script], env=env) == b"(-65536,)\n"
 
 
 def test_copies_stay_within_their_room_and_leave_other_files_alone(tmp_path):
-    library = shared_library(ROOT / "harness/keepfiles", "libkeepfiles.so")
+    library = shared_library(ROOT / "harness/c/enclave/keepfiles", "libkeepfiles.so")
     for folder in ("store", "site", "site2"):
         Path(folder).mkdir()
     files = {"site/a": "a" * 5000, "site/empty": "", "site/b": "b" * 5000, "site2/c": "c"}

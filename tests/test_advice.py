@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from exitcost.analysis.advice import advise
+from exitcost.advice.rules import advise
 from exitcost.core.setting_values import checked_settings
 from exitcost.core.terms import Mode
 from exitcost.experiments.job import Job, run_job
-from exitcost.experiments.options import Options
 from exitcost.host.gramine import find_gramine
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
+from exitcost.options import Options
 from exitcost.running.launcher import Variant
 from exitcost.workloads.model import Workload
 from helpers import ROOT
@@ -86,7 +86,7 @@ def advice_for(case, folder, startup):
         else frozenset(sorted(os.sched_getaffinity(0))[:2])
     )
     options = Options(
-        Path("o"), load_profile(settings.pop("profile", "icelake")), "emulator", cpus=cpus
+        Path("o"), load_machine_profile(settings.pop("profile", "icelake")), "emulator", cpus=cpus
     )
     argv = command.split() if command.startswith("openssl") else ["./field", *command.split()]
     workload = Workload(name="field", command=argv, directory=folder)

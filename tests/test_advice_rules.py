@@ -2,8 +2,8 @@
 
 import pytest
 
-from exitcost.analysis.advice import RULES, advise
-from exitcost.analysis.answers import answers
+from exitcost.advice.answers import answers
+from exitcost.advice.rules import RULES, advise
 from exitcost.analysis.breakdown import breakdown
 from exitcost.core.counts import Counts, Facts
 from exitcost.model.costs import Part, Prices, sgx_seconds

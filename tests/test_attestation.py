@@ -26,7 +26,7 @@ from exitcost.emulation.emulator import emulated_environment
 from exitcost.emulation.quotes import is_test_quote, make_quote
 from exitcost.emulation.quoting import start_quoting_service
 from exitcost.host.gramine import find_gramine
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
 from helpers import EXITCOST, ROOT, answer, eventually, exitcost, write
 
 REPORT = hashlib.shake_128(b"a report").digest(432)
@@ -114,7 +114,10 @@ def test_verifier_accepts_another_runs_quote_and_only_under_emulate(tmp_path):
     done = exitcost("emulate", "--", sys.executable, "-c", VERIFY, *arguments)
     assert done.stdout.split() == ["0:0", "0:a004", "e001:a006"]
     assert done.stderr.count("anyone can forge") == 1
-    assert "verifier" not in emulated_environment({}, load_profile("none"), tmp_path)["LD_PRELOAD"]
+    assert (
+        "verifier"
+        not in emulated_environment({}, load_machine_profile("none"), tmp_path)["LD_PRELOAD"]
+    )
 
 
 MANIFEST = """

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from exitcost.analysis.compare import compare
+from exitcost.verdicts.compare import compare
 from helpers import answer, exitcost, refusal, write
 from records import NOISE, runs, save, served, summaries, template
 

@@ -15,11 +15,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from exitcost.comparison import STDERR, STDOUT, Expectation, Output, Verdict
+from exitcost.comparison import STDERR, STDOUT, Expectation, Output, OutputCheck
 from exitcost.core.failure_log import FailureLog
 from exitcost.support.masking import Mask
 
-SAME, NOTHING = Verdict(None, None, False, True), Verdict(None, None, False, False)
+SAME, NOTHING = OutputCheck(None, None, False, True), OutputCheck(None, None, False, False)
 
 
 def output(stdout="", stderr="", files=None):

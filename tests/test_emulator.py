@@ -18,10 +18,10 @@ import enclave
 from enclave import HEAP, MIB, PAGE
 from exitcost.core.attribution import Work
 from exitcost.emulation.emulator import FLAGS, emulated_environment
-from exitcost.emulation.recording import Recording
 from exitcost.model.costs import Prices
-from exitcost.model.profile import Profile
-from exitcost.symbols.names import Symbols
+from exitcost.model.machine_profile import MachineProfile
+from exitcost.profiling.stacks.emulator_records import Recording
+from exitcost.profiling.stacks.names import Symbols
 from helpers import EXITCOST, ROOT, eventually, exitcost, refusal, write
 
 Step = namedtuple("Step", "result signal exitinfo address resumed")
@@ -71,17 +71,17 @@ def machine(programs, key, tmp_path):
 @pytest.mark.parametrize(
     "sources",
     [
-        "emulator stacks",
+        "emulator tools/stacks",
         "emulator/verifier",
-        "samples stacks",
-        "tracer stacks",
-        "keepfiles",
-        "sqlite",
-        "stdio",
+        "tools/samples tools/stacks",
+        "tools/tracer tools/stacks",
+        "enclave/keepfiles",
+        "enclave/sqlite",
+        "enclave/stdio",
     ],
 )
 def test_libraries_build_without_warnings(sources):
-    files = (path for name in sources.split() for path in (ROOT / "harness" / name).iterdir())
+    files = (path for name in sources.split() for path in (ROOT / "harness/c" / name).iterdir())
     units = [path for path in files if path.suffix in (".c", ".S")]
     options = ["-O2", "-std=gnu11", "-D_GNU_SOURCE", "-shared", "-fPIC", *FLAGS, *enclave.WARNINGS]
     done = subprocess.run(["cc", *options, *units, "-o", "out.so"], capture_output=True, text=True)
@@ -90,8 +90,8 @@ def test_libraries_build_without_warnings(sources):
 
 def test_parts_depend_on_each_other_one_way():
     """A part is a source file and its header. Both its includes and its symbols count."""
-    folder = ROOT / "harness" / "emulator"
-    units = [*folder.glob("*.[cS]"), *(folder.parent / "stacks").glob("*.c")]
+    folder = ROOT / "harness/c/emulator"
+    units = [*folder.glob("*.[cS]"), *(folder.parent / "tools/stacks").glob("*.c")]
     subprocess.run(["cc", "-D_GNU_SOURCE", *FLAGS, "-c", *units], check=True)
 
     def symbols(unit, which):
@@ -401,7 +401,9 @@ def test_counts_never_replace_another_file():
 
 @pytest.mark.parametrize("trap", [False, True])
 def test_a_record_has_every_exit_and_price_and_does_not_grow_with_them(machine, trap):
-    priced = Profile(name="test", cost_us=Prices(transition=20, first_touch=50), timer_hz=250)
+    priced = MachineProfile(
+        name="test", cost_us=Prices(transition=20, first_touch=50), timer_hz=250
+    )
 
     def record(exits):
         (folder := machine.folder / str(exits)).mkdir()

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from exitcost.core.attribution import Attribution, Frame, Origin, Site, Work
+from exitcost.core.attribution import Attribution, CallSite, Frame, Origin, Work
 from exitcost.core.terms import Evidence, Mode
 from exitcost.reporting import flamegraph
 from helpers import exitcost, refusal, write
@@ -26,10 +26,10 @@ SHA = Frame("lib_SHA256Update", "/libsysdb.so", Origin.GRAMINE)
 RUN = Attribution(
     Evidence.EMULATED,
     [
-        Site("app <i>", (MAIN, LOAD, READ, SHA), Work.HASHING, "read", AWKWARD, time_s=0.25),
-        Site("app <i>", (MAIN, LOAD, READ), Work.TRANSITIONS, "read", AWKWARD, 900, 900, 0.05),
-        Site("app <i>", (MAIN, WORK), Work.PROGRAM, time_s=0.6),
-        Site("app <i>", (), Work.STARTUP, eexit=100, time_s=0.1),
+        CallSite("app <i>", (MAIN, LOAD, READ, SHA), Work.HASHING, "read", AWKWARD, time_s=0.25),
+        CallSite("app <i>", (MAIN, LOAD, READ), Work.TRANSITIONS, "read", AWKWARD, 900, 900, 0.05),
+        CallSite("app <i>", (MAIN, WORK), Work.PROGRAM, time_s=0.6),
+        CallSite("app <i>", (), Work.STARTUP, eexit=100, time_s=0.1),
     ],
     wall_s=1,
     eexit=1000,
@@ -87,7 +87,7 @@ def test_a_run_without_sgx_is_not_called_measured():
 
 def test_page_stays_small_and_whole_with_many_stacks(monkeypatch):
     monkeypatch.setattr(flamegraph, "MAX_STACKS", 10)
-    sites = [Site("app", (), Work.TRANSITIONS, "open", f"/{n}", eexit=n) for n in range(1, 101)]
+    sites = [CallSite("app", (), Work.TRANSITIONS, "open", f"/{n}", eexit=n) for n in range(1, 101)]
     page = flamegraph.write(replace(RUN, sites=sites), Path()).read_text()
     stacks = json.loads(re.search(r'id="data">(.*)</script>', page)[1])["stacks"]["exits"]
     assert (len(stacks), sum(stack[0] for stack in stacks), len(folded("exits"))) == (11, 5050, 100)

@@ -9,9 +9,9 @@ import pytest
 
 from exitcost.core.terms import Evidence, Mode
 from exitcost.experiments import opening
-from exitcost.experiments.options import Options
 from exitcost.host.gramine import debug_gramine, find_gramine
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
+from exitcost.options import Options
 from exitcost.results.gramine_log import parse_log
 from exitcost.running.device import Device
 from exitcost.running.launcher import Variant
@@ -325,7 +325,9 @@ class StandInHardware(Device):
 
 def test_hardware_path_labels_counts_by_where_they_come_from(monkeypatch):
     monkeypatch.setattr(
-        opening, "choose_device", lambda *_: StandInHardware(Evidence.MEASURED, load_profile())
+        opening,
+        "choose_device",
+        lambda *_: StandInHardware(Evidence.MEASURED, load_machine_profile()),
     )
     with opening.open_bench(command_workload(["true"]), Options(Path("o"))) as bench:
         (row,) = bench.measure([Variant(Mode.SGX)], 1, startup=False)

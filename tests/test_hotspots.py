@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from exitcost.analysis.culprits import digest_of, named_advice
+from exitcost.advice.patterns import digest_of, named_advice
 from exitcost.analysis.hotspots import file_of, function_names, function_of, hotspots
 from exitcost.analysis.sampled import sampled_parts
 from exitcost.cli import cli
-from exitcost.core.attribution import Attribution, Frame, Origin, Site, Work
+from exitcost.core.attribution import Attribution, CallSite, Frame, Origin, Work
 from exitcost.core.terms import Evidence
 from exitcost.core.usage import Cpu, Usage
 from exitcost.model.costs import Part
-from exitcost.symbols.names import Symbols
-from exitcost.symbols.python import interpreters, line_at
-from exitcost.symbols.work import work_of
+from exitcost.profiling.stacks.names import Symbols
+from exitcost.profiling.stacks.python import interpreters, line_at
+from exitcost.profiling.stacks.work import work_of
 from exitcost.tracing.footprint import FileUse
 from helpers import exitcost, write
 
@@ -29,7 +29,7 @@ def gramine(*names):
 
 
 def site(syscall, file, calls, time_s, work=Work.TRANSITIONS, frames=(MAIN, WRITE)):
-    return Site("tool", frames, work, syscall, file, calls, calls, time_s)
+    return CallSite("tool", frames, work, syscall, file, calls, calls, time_s)
 
 
 def advice_for(*sites, uses=None):

@@ -44,7 +44,7 @@ def test_wheel_holds_all_that_a_run_needs(tmp_path):
     assert "sfslice" in sh(f"{command} list", env=env) and "report.html" in sh(
         f"{command} report o", env=env
     )
-    assert Path("site/exitcost/data/harness/stdio/bigbuffers.c").exists()
+    assert Path("site/exitcost/data/harness/c/enclave/stdio/bigbuffers.c").exists()
 
 
 def test_help_imports_nothing_heavy():

@@ -10,7 +10,7 @@ import pytest
 
 from exitcost.comparison import Expectation
 from exitcost.errors import ExitcostError
-from exitcost.running.execution import Launch
+from exitcost.execution.command import Launch
 from exitcost.running.executor import Executor
 from exitcost.running.program import learn_program
 from exitcost.running.starting import StartingState, work_folder

@@ -13,14 +13,14 @@ import pytest
 from exitcost.cli.doctor import machine_checks, missing_gramine
 from exitcost.core.failure import FailureKind, Refused
 from exitcost.core.settings import BLIND_FAULTS, EXINFO, Settings
+from exitcost.diagnosis.signs import known_failure
 from exitcost.errors import ExitcostError
 from exitcost.host.gramine import Gramine
 from exitcost.host.survey import DeviceFile, cpu_info, read_device, read_machine
-from exitcost.model import profile as profiles
-from exitcost.model.profile import load_profile
+from exitcost.model import machine_profile as profiles
+from exitcost.model.machine_profile import load_machine_profile
 from exitcost.results.gramine_log import parse_log
 from exitcost.running.device import choose_device
-from exitcost.running.diagnose import known_failure
 from exitcost.support.sizes import GIB, KIB, MIB
 from helpers import write
 from machines import AZURE, ICE_LAKE, KVM, LAPTOP, NO_LAUNCH_CONTROL, hypervisor, machine
@@ -33,7 +33,7 @@ ROCKET_LAKE = ICE_LAKE | {(1, 0): (0xA0671, 0, 0, 0)}
 def device(described, choice="auto", profile="auto"):
     write("gramine-sgx", "")
     gramine = Gramine(Path(), Path(), (1, 9))
-    return choose_device(choice, gramine, load_profile(profile), described)
+    return choose_device(choice, gramine, load_machine_profile(profile), described)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_hardware_gets_the_profile_of_its_kind(answers, name, epc, edmm, fast_cl
 def test_named_profile_gives_the_prices_and_the_machine_the_rest():
     laptop = machine(LAPTOP, kernel_epc_bytes=90 * MIB)
     named = device(laptop, profile="icelake")
-    assert named.profile.cost_us == load_profile("icelake").cost_us
+    assert named.profile.cost_us == load_machine_profile("icelake").cost_us
     assert (named.profile.epc_size, named.profile.edmm) == (90 * MIB, False)
     assert named.key != device(laptop).key
 

@@ -14,9 +14,9 @@ from exitcost.host.gramine import Gramine
 from exitcost.manifests.checks import check_enclave, check_files
 from exitcost.manifests.derived import DerivedManifest
 from exitcost.manifests.render import render, toml_value
-from exitcost.manifests.user import UserManifest
 from exitcost.support.text import flatten
 from exitcost.tracing.footprint import Footprint
+from exitcost.user_manifests.source import UserManifest
 from exitcost.workloads.catalog import command_workload
 from exitcost.workloads.staging import StagedWorkload
 from helpers import exitcost, refusal, write

@@ -14,12 +14,12 @@ from exitcost.core.settings import Settings
 from exitcost.emulation.emulator import emulated_environment
 from exitcost.host.gramine import Gramine, find_gramine
 from exitcost.manifests.checks import check_version
-from exitcost.manifests.graphene import parse_manifest
 from exitcost.manifests.risks import risks
 from exitcost.manifests.signing import build_enclave
-from exitcost.manifests.user import UserManifest
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
 from exitcost.support.text import flatten
+from exitcost.user_manifests.graphene import parse_manifest
+from exitcost.user_manifests.source import UserManifest
 from helpers import exitcost, refusal, write
 
 GRAPHENE = """
@@ -169,7 +169,7 @@ def test_our_list_of_risks_has_all_of_gramines_banner():
     if (gramine := find_gramine()).version < (1, 9):
         pytest.skip("the list is that of Gramine 1.9")
     enclave = build_enclave(EVERY_RISK, Path.cwd(), gramine, Path.cwd(), sign=True)
-    env = emulated_environment({"PATH": "/usr/bin"}, load_profile("none"), Path.cwd())
+    env = emulated_environment({"PATH": "/usr/bin"}, load_machine_profile("none"), Path.cwd())
     done = subprocess.run(
         [gramine.tool("sgx"), enclave], env=env, capture_output=True, text=True, timeout=120
     )

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from exitcost import ExitcostError
 from exitcost.comparison.rsf import BadRsf, parse_header
+from exitcost.diagnosis.denials import read_denials
 from exitcost.host.hyperfine import Timing, parse_export
-from exitcost.running.denials import read_denials
 from exitcost.support.sizes import GIB, MIB, format_size, parse_size, power_of_two
 from exitcost.tracing.observer import Observer
 from exitcost.tracing.strace import Call, parse_calls, path_arguments

@@ -8,14 +8,18 @@ import pytest
 from pytest import approx
 
 import exitcost as api
-from exitcost.analysis.targets import Target
 from exitcost.cli.console import Terminal
 from exitcost.cli.results import show_rows
 from exitcost.errors import ExitcostError
 from exitcost.host import quota
 from exitcost.model.costs import Part
-from exitcost.model.profile import load_profile, load_profiles, profile_names
+from exitcost.model.machine_profile import (
+    load_machine_profile,
+    load_machine_profiles,
+    profile_names,
+)
 from exitcost.support.sizes import GIB, MIB
+from exitcost.verdicts.targets import Target
 from helpers import exitcost, write
 from records import MACHINE, extra_runs, runs, save, summaries, template, usage
 
@@ -251,7 +255,7 @@ def test_the_report_leads_with_it_and_rows_hold_it():
 )
 def test_the_smallest_size_holds_the_enclave_or_at_least_what_is_used(size, memory, name):
     fields = {
-        "profile": load_profile("azure-dcsv2").numbers(),
+        "profile": load_machine_profile("azure-dcsv2").numbers(),
         "settings": template("sgx")["settings"] | {"sgx.enclave_size": size},
         "facts": {"memory": memory * MIB},
     }
@@ -260,7 +264,7 @@ def test_the_smallest_size_holds_the_enclave_or_at_least_what_is_used(size, memo
 
 @pytest.mark.parametrize("name", sorted({*profile_names()} - {"none"}))
 def test_every_number_of_a_machine_has_a_source(name):
-    profile = load_profile(name)
+    profile = load_machine_profile(name)
     numbers = {key for key, value in profile if value not in (None, {})}
     assert numbers - profile.sources.keys() <= {
         *("name", "description", "evidence", "cost_us", "doubt", "sources"),
@@ -269,24 +273,29 @@ def test_every_number_of_a_machine_has_a_source(name):
 
 
 def test_a_profile_borrows_from_another_and_says_so():
-    mine = load_profile(write("mine.toml", 'like = "azure-dcsv3"\n[cost_us]\ntransition = 7'))
+    mine = load_machine_profile(
+        write("mine.toml", 'like = "azure-dcsv3"\n[cost_us]\ntransition = 7')
+    )
     assert (mine.cost_us.transition, mine.fast_clock, mine.sizes) == (7, False, {})
-    assert mine.cost_us.add_page == load_profile().cost_us.add_page
+    assert mine.cost_us.add_page == load_machine_profile().cost_us.add_page
     assert mine.sources["add_page"].startswith("Assumed") and "transition" not in mine.sources
     with pytest.raises(ExitcostError, match=r"line 1: 'like': choose from .*icelake"):
-        load_profile(write("bad.toml", 'like = "bad.toml"\n[cost_us]'))
+        load_machine_profile(write("bad.toml", 'like = "bad.toml"\n[cost_us]'))
 
 
 @pytest.mark.parametrize("name", ["skylake", "Skylake", " SKYLAKE "])
 def test_a_profile_may_borrow_every_price(name):
-    mine = load_profile(write("mine.toml", f'like = "{name}"\nepc_size = "128M"'))
-    assert (mine.cost_us, mine.epc_size) == (load_profile("skylake").cost_us, 128 * MIB)
+    mine = load_machine_profile(write("mine.toml", f'like = "{name}"\nepc_size = "128M"'))
+    assert (mine.cost_us, mine.epc_size) == (load_machine_profile("skylake").cost_us, 128 * MIB)
     with pytest.raises(ExitcostError, match="'cost_us' is missing"):
-        load_profile(write("bare.toml", 'epc_size = "128M"'))
+        load_machine_profile(write("bare.toml", 'epc_size = "128M"'))
 
 
 def test_lists_of_profiles():
-    assert [p.name for p in load_profiles("Skylake, icelake,skylake,")] == ["skylake", "icelake"]
-    assert [p.name for p in load_profiles(write("a,b.toml", "[cost_us]"))] == ["a,b"]
+    assert [p.name for p in load_machine_profiles("Skylake, icelake,skylake,")] == [
+        "skylake",
+        "icelake",
+    ]
+    assert [p.name for p in load_machine_profiles(write("a,b.toml", "[cost_us]"))] == ["a,b"]
     with pytest.raises(ExitcostError, match="Give one"):
-        load_profile("skylake,icelake")
+        load_machine_profile("skylake,icelake")

@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from exitcost.core.failure import FailureKind
 from exitcost.core.failure_log import FailureLog
 from exitcost.core.terms import Mode, RunKind
+from exitcost.diagnosis import signs as diagnose
 from exitcost.experiments.opening import open_bench
-from exitcost.experiments.options import Options
 from exitcost.experiments.planning import plan
-from exitcost.experiments.recorder import Recorder
+from exitcost.experiments.writer import RunWriter
+from exitcost.options import Options
 from exitcost.results.older import public_cause
-from exitcost.running import diagnose
 from exitcost.running.launcher import Launcher, Variant
 from exitcost.support.masking import Mask
 from exitcost.workloads.catalog import load_workload
@@ -134,7 +134,7 @@ def test_no_way_of_failing_shares_a_marker(cache):
     options = Options(Path("../out").resolve(), sgx="estimate", note=notes.append)
     with open_bench(load_workload(workload(script)), options, for_real=False) as bench:
         real, variant = bench.launcher, Variant(Mode.DIRECT)
-        runner = bench.fitter.runner
+        runner = bench.repairer.runner
         runner.launcher = FaultyLauncher(
             real.staged, real.source, real.base, real.toolchain, real.work
         )
@@ -143,7 +143,7 @@ def test_no_way_of_failing_shares_a_marker(cache):
             assert outcome.failure, WAYS[FaultyLauncher.way]
             kinds.add(outcome.failure.kind)
             planned = plan(bench.program, real, variant, f"way-{FaultyLauncher.way}", None)
-            Recorder(options).add(planned, RunKind.RUN, 0, outcome)
+            RunWriter(options).add(planned, RunKind.RUN, 0, outcome)
     signed = {kind for kind, *_ in diagnose._SIGNS} - {FailureKind.MACHINE, FailureKind.MEMORY}
     assert kinds >= signed | {"crash", "killed", "timeout", "exit", "output"}
     private = assert_private("../out", cache, *notes, reported("../out"))

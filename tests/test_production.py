@@ -11,10 +11,10 @@ import pytest
 
 from exitcost.host.compiler import compiled
 from exitcost.host.gramine import find_gramine
-from exitcost.manifests.production.environment import starter
-from exitcost.manifests.production.layout import Backing, Needs, lay_out
-from exitcost.manifests.production.packages import package_home, whole_packages
-from exitcost.manifests.production.privacy import Privacy
+from exitcost.production.environment import starter
+from exitcost.production.layout import Backing, Needs, lay_out
+from exitcost.production.packages import package_home, whole_packages
+from exitcost.production.privacy import Privacy
 from exitcost.results.store import Store
 from helpers import ROOT, exitcost, refusal, write
 
@@ -173,7 +173,7 @@ def start(content, **signed):
 
 
 def test_starter_builds_without_warnings():
-    assert compiled(ROOT / "harness" / "starter", "starter", ["-Werror"]).is_file()
+    assert compiled(ROOT / "harness/c/enclave/starter", "starter", ["-Werror"]).is_file()
 
 
 def test_starter_gives_the_program_its_variables_and_none_of_its_own():

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from exitcost.errors import ExitcostError
 from exitcost.host.perf import perf_command, perf_problem
-from exitcost.symbols.names import Symbols
-from exitcost.tracing.perf_data import Sample, read_events
-from exitcost.tracing.sampled import SampleReader
+from exitcost.profiling.stacks.names import Symbols
+from exitcost.profiling.stacks.perf_data import Sample, read_events
+from exitcost.profiling.stacks.perf_samples import SampleReader
 from helpers import ROOT, answer, refusal, write
 
 needs_perf = pytest.mark.skipif(bool(perf_problem()), reason=str(perf_problem()))

@@ -18,17 +18,17 @@ from exitcost.core.terms import Mode
 from exitcost.experiments import opening
 from exitcost.experiments.counting import why_no_statistics, with_kinds
 from exitcost.experiments.job import Job, run_job
-from exitcost.experiments.options import Options
 from exitcost.host.gramine import Gramine, find_gramine
 from exitcost.host.survey import read_machine
 from exitcost.model.costs import Prices
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
+from exitcost.options import Options
 from exitcost.reporting.hardware import check_report
 from exitcost.results.runs import Outcome
 from exitcost.running.device import choose_device
 from exitcost.running.launcher import Variant
 from exitcost.studies import hardware_check
-from exitcost.studies.hardware_check import Trial
+from exitcost.studies.hardware_check import CheckProgram
 from exitcost.workloads import catalog
 from helpers import EXITCOST, rows_by_mode, stored, write
 
@@ -69,12 +69,14 @@ def test_kinds_are_scaled_to_gramines_load_and_a_shortfall_is_told():
 
 def test_check_sends_nothing_private_and_fails_with_its_causes(capsys):
     chosen = [
-        Trial("Reads", "loops", {"test": "small-read", "n": 100}, {"storage": "allowed"}),
-        Trial("Too small", "loops", settings={"sgx.enclave_size": "4M"}),
-        Trial("Absent", str(write("absent.toml", 'command = "x"\nrequires = ["no-such"]'))),
-        Trial("Late", "loops", weight=10**6),
+        CheckProgram("Reads", "loops", {"test": "small-read", "n": 100}, {"storage": "allowed"}),
+        CheckProgram("Too small", "loops", settings={"sgx.enclave_size": "4M"}),
+        CheckProgram("Absent", str(write("absent.toml", 'command = "x"\nrequires = ["no-such"]'))),
+        CheckProgram("Late", "loops", weight=10**6),
     ]
-    own = load_profile().model_copy(update={"name": "own", "cost_us": Prices(transition=50)})
+    own = load_machine_profile().model_copy(
+        update={"name": "own", "cost_us": Prices(transition=50)}
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hardware_check, "trials", lambda _: chosen)
         patch.setattr(hardware_check, "calibrate", lambda *_: own)  # test_studies.py runs it
@@ -90,7 +92,10 @@ def test_check_sends_nothing_private_and_fails_with_its_causes(capsys):
     assert "no-such" in absent["cause"] and "no time" in late["cause"]
     report, profile = (Path(path).read_text() for path in result["files"])
     assert "Too small: failed (memory)" in report and "This is a rehearsal" in report
-    assert "measured" not in report and load_profile(result["files"][1]).cost_us.transition == 50
+    assert (
+        "measured" not in report
+        and load_machine_profile(result["files"][1]).cost_us.transition == 50
+    )
     for private in (str(Path.cwd()), platform.node(), getpass.getuser()):
         assert not re.search(rf"(?<!\w){re.escape(private)}(?!\w)", report + profile)
 
@@ -98,7 +103,7 @@ def test_check_sends_nothing_private_and_fails_with_its_causes(capsys):
 def test_check_with_nothing_to_run_gives_the_causes(monkeypatch):
     monkeypatch.setattr(hardware_check, "missing_programs", lambda _: ["cc"])
     monkeypatch.setattr(catalog, "missing_programs", lambda _: ["cc"])
-    device = choose_device("rehearsal", find_gramine(), load_profile())
+    device = choose_device("rehearsal", find_gramine(), load_machine_profile())
     options = Options(Path("o"), sgx="rehearsal")
     found = hardware_check.run_check(options, 1, device, hardware_check.trials(device.profile), 9)
     assert not found.succeeded and "needs cc" in found.calibration_problem
@@ -108,7 +113,7 @@ def test_check_with_nothing_to_run_gives_the_causes(monkeypatch):
 
 @pytest.mark.parametrize(("name", "paging"), [("skylake", True), ("icelake", False)])
 def test_check_is_sized_for_the_machine(name, paging):
-    machine = load_profile(name)
+    machine = load_machine_profile(name)
     chosen = hardware_check.trials(machine)
     assert all(trial.workload() for trial in chosen)
     beyond = [t for t in chosen if t.knobs.get("mb", 0) * 2**20 > machine.epc_size]
@@ -142,7 +147,9 @@ int main(void) { signal(SIGSEGV, handle); return *(volatile int*)8; }
 
 def test_without_exinfo_a_program_still_handles_its_faults(monkeypatch):
     subprocess.run(["cc", write("fault.c", HANDLES_ITS_FAULT), "-o", "fault"], check=True)
-    old = replace(choose_device("rehearsal", find_gramine(), load_profile("skylake")), exinfo=False)
+    old = replace(
+        choose_device("rehearsal", find_gramine(), load_machine_profile("skylake")), exinfo=False
+    )
     monkeypatch.setattr(opening, "choose_device", lambda *_: old)
     variants = [Variant(Mode.SGX), Variant(Mode.SGX, Settings({EXINFO: True}))]
     job = Job(

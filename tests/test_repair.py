@@ -7,15 +7,15 @@ import pytest
 
 from exitcost.core.failure import Failure, FailureKind
 from exitcost.core.settings import Settings
+from exitcost.diagnosis.denials import Denials
+from exitcost.diagnosis.repairs import FailedRun, Repairs, mocked_calls
+from exitcost.diagnosis.settings import in_enclave, outside_enclave, with_exitless
+from exitcost.diagnosis.signs import failure_of, known_failure, messages, telling_lines
+from exitcost.execution.command import Execution
 from exitcost.experiments.opening import open_executor
-from exitcost.experiments.options import Options
-from exitcost.running.circumstances import in_enclave, outside_enclave, with_exitless
-from exitcost.running.denials import Denials
-from exitcost.running.diagnose import failure_of, known_failure, messages, telling_lines
-from exitcost.running.execution import Execution
+from exitcost.options import Options
+from exitcost.running.missing_calls import MissingCallFinder
 from exitcost.running.program import learn_program
-from exitcost.running.repair import Case, Repairs, mocked_calls
-from exitcost.running.withholding import Withholder
 from exitcost.support.sizes import GIB, MIB
 from exitcost.tracing.footprint import Footprint
 from exitcost.workloads.catalog import command_workload
@@ -76,7 +76,7 @@ def test_first_error_is_quoted_rather_than_the_last_line():
 def step(kind, *, footprint=None, culprits=(), denials=None, settings=None, made=None, **more):
     """The next repairs or the last word, after a failure of this kind."""
     made = made or Repairs()
-    return Case(
+    return FailedRun(
         Failure(FailureKind(kind), "no decision may read this", 1, "exit code 1"),
         footprint or Footprint(),
         SETTINGS | (settings or {}) | made.settings,
@@ -147,7 +147,7 @@ def test_program_that_insists_on_a_vast_reservation_gets_edmm_or_its_option():
 
 
 def test_edmm_is_never_given_to_a_machine_without_it(monkeypatch):
-    monkeypatch.setattr("exitcost.running.repair.memory_bytes", lambda: 64 * GIB)
+    monkeypatch.setattr("exitcost.diagnosis.repairs.memory_bytes", lambda: 64 * GIB)
     assert reserving(10 * GIB, has_edmm=False).settings == {"sgx.enclave_size": "32G"}
     assert reserving(100 * GIB, has_edmm=False).kind == "memory"
 
@@ -169,7 +169,9 @@ def test_only_harmless_calls_are_mocked_and_earlier_mocks_stay():
 @pytest.mark.parametrize("kind", ["libc", "attestation", "timeout", "fork", "file_times"])
 def test_what_no_repair_can_mend_costs_no_further_run(kind):
     failure = Failure(FailureKind(kind), "")
-    assert Case(failure, Footprint(), SETTINGS, pytest.fail, pytest.fail).next_step() == failure
+    assert (
+        FailedRun(failure, Footprint(), SETTINGS, pytest.fail, pytest.fail).next_step() == failure
+    )
 
 
 @pytest.mark.needs("strace")
@@ -186,7 +188,7 @@ def test_native_run_without_a_call_tells_whether_it_is_the_cause(script, exit_co
     start = "import os, sys; warn = lambda e: print(e, file=sys.stderr)\n"
     workload = command_workload([sys.executable, "-S", "-c", start + script])
     with open_executor(workload, Options(Path("o"))) as executor:
-        withholder = Withholder(learn_program(executor))
+        withholder = MissingCallFinder(learn_program(executor))
         assert withholder.culprits(Failure(FailureKind.EXIT, "", exit_code)) == culprits
 
 

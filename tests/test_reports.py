@@ -9,9 +9,9 @@ import nbclient
 import nbformat
 import pytest
 
-from exitcost.analysis.advice import advise
+from exitcost.advice.answers import answers, by_basis
+from exitcost.advice.rules import advise
 from exitcost.analysis.agreement import Pair
-from exitcost.analysis.answers import answers, by_basis
 from exitcost.analysis.summaries import load_summaries
 from exitcost.reporting import plots
 from exitcost.reporting.hardware import errors

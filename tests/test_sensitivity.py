@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from exitcost.host import page_visits, speculation, stepping
+from exitcost.host.memory_watch import MemoryWatch, small_pages
 from exitcost.host.speculation import store_bypass_disabled, store_bypass_problem
-from exitcost.running.memory_watch import MemoryWatch, small_pages
 from exitcost.support.sizes import MIB
 from exitcost.tracing.strace import strace_problem
 from helpers import ROOT, answer, eventually, exitcost, refusal, rows_by_mode, stored, write

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from exitcost.running.server import client_limited, split_cores
+from exitcost.services.server import client_limited, split_cores
 from exitcost.workloads.catalog import load_workload, missing_programs
 from helpers import answer, exitcost, refusal, rows_by_mode, write
 

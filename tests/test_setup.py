@@ -49,7 +49,7 @@ def test_the_stopwatch_gives_the_commands_own_figures(old_hyperfine, monkeypatch
 
 
 def test_the_stopwatch_builds_without_warnings():
-    source = ROOT / "harness/stopwatch/stopwatch.c"
+    source = ROOT / "harness/c/tools/stopwatch/stopwatch.c"
     subprocess.run(["cc", "-O2", "-D_GNU_SOURCE", *WARNINGS, "-Werror", source], check=True)
 
 

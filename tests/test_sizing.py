@@ -9,10 +9,10 @@ import pytest
 
 from exitcost.core.failure import Failure, FailureKind
 from exitcost.core.settings import ENCLAVE_SIZE, Settings
+from exitcost.diagnosis.settings import in_enclave
+from exitcost.diagnosis.signs import failure_of
+from exitcost.execution.command import Launch, run_command
 from exitcost.manifests.sizing import file_limit, memory_needed, safe_size
-from exitcost.running.circumstances import in_enclave
-from exitcost.running.diagnose import failure_of
-from exitcost.running.execution import Launch, run_command
 from exitcost.support.sizes import GIB, MIB
 from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.observer import read_trace

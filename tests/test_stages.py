@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from exitcost.running.stages import read_lifetimes, watch_command
+from exitcost.profiling.stages import read_lifetimes, watch_command
 
 SPIN = """
 import threading, time

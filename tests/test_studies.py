@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
 from helpers import answer, exitcost, write
 
 
@@ -26,7 +26,7 @@ def test_calibration_on_the_emulator_is_marked_and_sees_the_kind_of_machine():
     exitcost(
         "calibrate", "--sgx", "emulator", "--profile", known, "--runs", "1", "-o", "found.toml"
     )
-    found = load_profile("found.toml")
+    found = load_machine_profile("found.toml")
     assert (found.evidence, found.edmm, found.fast_clock) == ("emulated", False, False)
     assert found.native_ns and found.random_reads and "native_ns" in found.sources
     assert Path("found.toml").read_text().startswith("# Emulated")

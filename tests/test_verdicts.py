@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from exitcost import ExitcostError
 from exitcost.analysis.breakdown import breakdown
 from exitcost.analysis.scaling import scalings
-from exitcost.analysis.targets import Target, exit_code, judge_all
 from exitcost.experiments.settling import LOOKS, rows_in_doubt
 from exitcost.results.targets import keep_targets
+from exitcost.verdicts.targets import Target, exit_code, judge_all
 from helpers import answer, exitcost, stored, write
 from records import MACHINE, NOISE, extra_runs, runs, save, served, summaries, usage
 

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from exitcost.cli.outlook import outlook_lines
-from exitcost.experiments.options import Outlook
-from exitcost.experiments.pace import duration, rounds_for
+from exitcost.cli.provisional import outlook_lines
+from exitcost.experiments.durations import duration, rounds_for
+from exitcost.options import ProvisionalRows
 from exitcost.tracing.strace import strace_problem
 from helpers import exitcost, stored, write
 from records import MACHINE, agree_with_any_time, extra_runs, runs, summaries, usage
@@ -30,7 +30,7 @@ def test_durations_are_round():
 
 
 def lines(rows, done, rounds, left_s):
-    return outlook_lines(Outlook(rows=rows, done=done, rounds=rounds, left_s=left_s))
+    return outlook_lines(ProvisionalRows(rows=rows, done=done, rounds=rounds, left_s=left_s))
 
 
 def test_a_provisional_row_says_what_it_rests_on():
@@ -56,7 +56,7 @@ def timed():
 
 def test_the_count_comes_from_the_warm_up_and_a_resume_keeps_to_it():
     """With a thousandth of the time, any program is a long one."""
-    shorter = "import exitcost.experiments.pace as pace\npace.SECONDS_EACH /= 1000\n"
+    shorter = "import exitcost.experiments.durations as pace\npace.SECONDS_EACH /= 1000\n"
     write("hurried.py", f"{shorter}from exitcost.cli import main\nmain()")
     command = ["run", "--mode", "native", "--out", "out", "--", "true"]
     subprocess.run([sys.executable, "hurried.py", *command], check=True, timeout=300)

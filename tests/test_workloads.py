@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exitcost import ExitcostError
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
 from exitcost.workloads.catalog import built_in_workloads, load_workload
 from exitcost.workloads.commands import argv_of
 from helpers import answer, exitcost, refusal, rows_by_mode, write
@@ -108,7 +108,7 @@ def test_all_fourteen_seismic_workloads_and_the_servers_ship():
 
 @pytest.mark.parametrize("name", ["icelake", "skylake"])
 def test_every_cost_of_a_profile_names_its_source(name):
-    profile = load_profile(name)
+    profile = load_machine_profile(name)
     assert {cost for cost, value in profile.cost_us if value} <= profile.sources.keys()
 
 
@@ -116,9 +116,9 @@ def test_bad_profile_is_explained():
     with pytest.raises(
         ExitcostError, match=r"line 2: unknown key 'transiton'. Did you mean 'transition'"
     ):
-        load_profile(write("p.toml", "[cost_us]\ntransiton = 3"))
+        load_machine_profile(write("p.toml", "[cost_us]\ntransiton = 3"))
     with pytest.raises(ExitcostError, match="at least 1M"):
-        load_profile(write("p.toml", "epc_size = 93\n[cost_us]"))
+        load_machine_profile(write("p.toml", "epc_size = 93\n[cost_us]"))
 
 
 @pytest.mark.parametrize(

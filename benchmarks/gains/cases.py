@@ -19,7 +19,7 @@ _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"  # the examples mount the system's folde
 
 
 @dataclass(frozen=True)
-class Case:
+class TuningCase:
     """`settings` are the baseline."""
 
     workload: Workload
@@ -48,31 +48,33 @@ def _edit(path: Path, changes: Mapping[str, str]) -> str:
     return text
 
 
-def _own(folder: Path, command: list[str], defines: dict[str, str], **changes: object) -> Case:
+def _own(
+    folder: Path, command: list[str], defines: dict[str, str], **changes: object
+) -> TuningCase:
     (path,) = folder.glob("*manifest.template")
     manifest = ManifestFile(path=path, defines=defines, command=command)
     workload = manifest.load().workload().model_copy(update={"name": folder.name, **changes})
-    return Case(workload, manifest)
+    return TuningCase(workload, manifest)
 
 
-def _python(folder: Path) -> Case:
+def _python(folder: Path) -> TuningCase:
     python = str(_installed("python3").resolve())
     defines = {"entrypoint": python, "ra_type": "none"}
     return _own(folder, [python, "scripts/helloworld.py"], defines)
 
 
-def _bash(folder: Path) -> Case:
+def _bash(folder: Path) -> TuningCase:
     bash = _installed("bash")
     return _own(folder, [str(bash), "-c", "ls scripts"], {"execdir": str(bash.parent)})
 
 
-def _sqlite(folder: Path) -> Case:
+def _sqlite(folder: Path) -> TuningCase:
     sqlite = _installed("sqlite3")
     defines = {"execdir": str(sqlite.parent)}
     return _own(folder, [str(sqlite), "db/test.db"], defines, stdin="scripts/create.sql")
 
 
-def _redis(folder: Path) -> Case:
+def _redis(folder: Path) -> TuningCase:
     """The system's Redis needs more libraries than the example's. They are listed one by one."""
     (template,), port = folder.glob("*manifest.template"), _free_port()
     options = ["--bind", "127.0.0.1", "--port", str(port), "--save", ""]
@@ -91,10 +93,10 @@ def _redis(folder: Path) -> Case:
             "sgx.trusted_files": [f"file:{path}" for path in libraries],
         }
     )
-    return Case(case.workload, case.manifest, more)
+    return TuningCase(case.workload, case.manifest, more)
 
 
-def _nginx(folder: Path) -> Case:
+def _nginx(folder: Path) -> TuningCase:
     """The system's nginx in the example's layout, on loopback and without its TLS port."""
     install, port = folder / "install", _free_port()
     for name in ("sbin", "conf", "html", "logs"):
@@ -123,7 +125,7 @@ def _nginx(folder: Path) -> Case:
     return _own(folder, [str(nginx), *options], defines, server=server)
 
 
-def _nodejs(folder: Path) -> Case:
+def _nodejs(folder: Path) -> TuningCase:
     node, shared = _installed("nodejs"), Path("/usr/share/nodejs")
     defines = {
         "nodejs_dir": str(node.parent),
@@ -132,7 +134,7 @@ def _nodejs(folder: Path) -> Case:
     return _own(folder, [str(node), "helloworld.js"], defines)
 
 
-def _openjdk(folder: Path) -> Case:
+def _openjdk(folder: Path) -> TuningCase:
     """With the installed JDK in place of version 11, and a heap that it can always reserve."""
     java, (template,) = _installed("java").resolve(), folder.glob("*manifest.template")
     template.write_text(_edit(template, {r"/usr/lib/jvm/[\w-]+": str(java.parents[1])}))
@@ -141,7 +143,7 @@ def _openjdk(folder: Path) -> Case:
     return _own(folder, [str(java), "-Xmx2G", "MultiThreadMain"], {"entrypoint": str(java)})
 
 
-EXAMPLES: dict[str, Callable[[Path], Case]] = {
+EXAMPLES: dict[str, Callable[[Path], TuningCase]] = {
     "python": _python,
     "bash": _bash,
     "sqlite": _sqlite,
@@ -165,7 +167,7 @@ SHORTER = {"nginx-app": {"seconds": 1}, "mariadb": {"transactions": 500}}
 """The loads under which servers are tuned. They are timed under the longer ones."""
 
 
-def example(name: str, sources: list[Path], folder: Path) -> Case:
+def example(name: str, sources: list[Path], folder: Path) -> TuningCase:
     """Copied to `folder`, which must not exist yet."""
     found = [source / name for source in sources if (source / name).is_dir()]
     if not found:
@@ -174,7 +176,7 @@ def example(name: str, sources: list[Path], folder: Path) -> Case:
     return EXAMPLES[name](folder)
 
 
-def long_workload(name: str, python: Path | None, model: Path | None) -> Case:
+def long_workload(name: str, python: Path | None, model: Path | None) -> TuningCase:
     """`python` has onnxruntime."""
     app, knobs = LONG[name]
     workload = load_workload(app).with_knobs(knobs)
@@ -184,4 +186,4 @@ def long_workload(name: str, python: Path | None, model: Path | None) -> Case:
         command = [str(python.absolute()), *workload.command[1:]]
         changes = {"command": command, "files": [str(model.resolve())]}
         workload = workload.with_knobs({"model": model.name}).model_copy(update=changes)
-    return Case(workload, None, Settings({STORAGE: "encrypted"} if name == "sfflow" else {}))
+    return TuningCase(workload, None, Settings({STORAGE: "encrypted"} if name == "sfflow" else {}))

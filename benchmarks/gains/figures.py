@@ -5,11 +5,11 @@ from typing import Self
 
 from exitcost.analysis.statistics import Ratio
 from exitcost.analysis.summary import Summary
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.core.settings import Settings
 
 
-class Found(Record):
+class Found(FrozenModel):
     """`choice` is what the tuner changed. One run of the baseline took `run_s`."""
 
     choice: Settings
@@ -18,7 +18,7 @@ class Found(Record):
     """Of the whole tuning; None if it was resumed, or other programs kept the machine busy."""
 
 
-class Times(Record):
+class Times(FrozenModel):
     """Round by round. A server's `runs_s` are those of a load of one size."""
 
     runs_s: list[float]
@@ -44,7 +44,7 @@ class Times(Record):
         return self.run_s if self.server else self.run_s - self.start_s
 
 
-class Timed(Record):
+class Timed(FrozenModel):
     """Fresh, interleaved rounds. `starts` are a server's times until it is ready."""
 
     basis: str

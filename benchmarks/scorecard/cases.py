@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.core.settings import Value
-from exitcost.model.profile import Profile, load_profile
+from exitcost.model.machine_profile import MachineProfile, load_machine_profile
 from exitcost.support.sizes import parse_size
 from exitcost.workloads.catalog import load_workload
 from exitcost.workloads.model import Knob, Workload
@@ -16,7 +16,7 @@ from exitcost.workloads.model import Knob, Workload
 _FOLDER = Path(__file__).parent
 
 
-class Case(Record):
+class PublishedRun(FrozenModel):
     """One entry of rows.toml."""
 
     model_config = ConfigDict(extra="forbid")
@@ -42,13 +42,13 @@ class Case(Record):
         path = _FOLDER / "programs" / f"{self.program}.toml"
         return load_workload(path if path.exists() else str(self.program))
 
-    def profile(self) -> Profile:
+    def profile(self) -> MachineProfile:
         """As it is today, with the EPC of the published machine."""
-        profile = load_profile(self.machine)
+        profile = load_machine_profile(self.machine)
         return profile.model_copy(update={"epc_size": parse_size(self.epc or profile.epc_size)})
 
 
-def load_cases() -> list[Case]:
+def load_cases() -> list[PublishedRun]:
     """In the file's order."""
     table = tomllib.loads((_FOLDER / "rows.toml").read_text())
-    return [Case(name=name, **values) for name, values in table.items()]
+    return [PublishedRun(name=name, **values) for name, values in table.items()]

@@ -6,12 +6,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from benchmarks.scorecard.scores import Score
+from benchmarks.scorecard.scores import RowScore
 
 _STYLES = {"check": ("#0072b2", "o"), "fit": ("#999999", "s")}
 
 
-def plot(scores: Sequence[Score], path: Path) -> None:
+def plot(scores: Sequence[RowScore], path: Path) -> None:
     """On logarithmic axes, and then each row's error, which those axes hide."""
     figure = Figure(figsize=(11, 6.5), layout="constrained")
     both, errors = figure.subplots(1, 2)

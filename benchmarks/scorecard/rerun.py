@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
-from benchmarks.scorecard.cases import Case
+from benchmarks.scorecard.cases import PublishedRun
 from exitcost.core.setting_values import checked_settings
 from exitcost.core.terms import Mode
 from exitcost.experiments.job import Job, run_job
-from exitcost.experiments.options import Options
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
+from exitcost.options import Options
 from exitcost.running.launcher import Variant
 from exitcost.support.files import digest
 from exitcost.workloads.catalog import load_workload
@@ -18,11 +18,11 @@ FINISHED = "finished"
 _UNPAID = ("add_page", "evict_page", "remove_page", "page_swap", "edmm_change")
 
 
-def _knobs(case: Case) -> list[dict[str, Knob]]:
+def _knobs(case: PublishedRun) -> list[dict[str, Knob]]:
     return [case.knobs, *([case.knobs | case.less] if case.less else [])]
 
 
-def folders(case: Case, out: Path) -> list[Path]:
+def folders(case: PublishedRun, out: Path) -> list[Path]:
     """Of its run and of the one that is taken off, which rows may share."""
     name = case.program or case.name
     return [
@@ -31,13 +31,13 @@ def folders(case: Case, out: Path) -> list[Path]:
     ]
 
 
-def _hurried(profile: Profile) -> Profile:
+def _hurried(profile: MachineProfile) -> MachineProfile:
     """A prediction prices the counts of pages, so the emulator need not wait for them."""
     prices = dict.fromkeys(_UNPAID, 0.0) | {"edmm_add": min(1.0, profile.cost_us.edmm_add)}
     return profile.model_copy(update={"cost_us": profile.cost_us.model_copy(update=prices)})
 
 
-def rerun(case: Case, out: Path, ready: Path | None) -> str | None:
+def rerun(case: PublishedRun, out: Path, ready: Path | None) -> str | None:
     """Returns why it failed, if it did."""
     for knobs, folder in zip(_knobs(case), folders(case, out), strict=True):
         if (folder / FINISHED).exists():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from benchmarks.scorecard.cases import Case
+from benchmarks.scorecard.cases import PublishedRun
 from benchmarks.scorecard.rerun import FINISHED, folders
 from exitcost.analysis.summaries import summarise
 from exitcost.model.prediction import Prediction
@@ -14,10 +14,10 @@ from exitcost.results.store import stored_records
 
 
 @dataclass(frozen=True)
-class Score:
+class RowScore:
     """In the case's unit."""
 
-    case: Case
+    case: PublishedRun
     value: float
     low: float
     high: float
@@ -31,7 +31,7 @@ class Score:
         return self.low <= self.case.measured <= self.high
 
 
-def prediction(case: Case, folder: Path) -> Prediction:
+def prediction(case: PublishedRun, folder: Path) -> Prediction:
     """Of the last SGX row in the folder."""
     profile = case.profile()
 
@@ -45,7 +45,7 @@ def prediction(case: Case, folder: Path) -> Prediction:
     return [row.predicted for row in rows if row.predicted][-1]
 
 
-def score(case: Case, out: Path) -> Score | None:
+def score(case: PublishedRun, out: Path) -> RowScore | None:
     """None if its runs are not there. Where a run is taken off, the range keeps its proportions."""
     places = folders(case, out)
     if not all((place / FINISHED).exists() for place in places):
@@ -58,10 +58,10 @@ def score(case: Case, out: Path) -> Score | None:
     else:
         value = time_s if case.unit == "s" else 1e6 * time_s / int(case.knobs["n"])
         low, high = (end / whole.time_s for end in whole.time_range_s)
-    return Score(case, value, value * low, value * high)
+    return RowScore(case, value, value * low, value * high)
 
 
-def verdict(scores: Sequence[Score]) -> str:
+def verdict(scores: Sequence[RowScore]) -> str:
     """The four figures that have a goal."""
     errors = [abs(each.error) for each in scores]
     inside = sum(each.inside for each in scores)

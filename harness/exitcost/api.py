@@ -11,8 +11,8 @@ from exitcost.core.setting_values import checked_settings
 from exitcost.core.terms import Mode
 from exitcost.errors import ExitcostError
 from exitcost.experiments.job import Job, run_job
-from exitcost.experiments.options import Options
-from exitcost.model.profile import DEFAULT_PROFILE, load_profiles
+from exitcost.model.machine_profile import DEFAULT_PROFILE, load_machine_profiles
+from exitcost.options import Options
 from exitcost.reporting.rows import Row
 from exitcost.running.device import SgxChoice
 from exitcost.running.launcher import variants_of
@@ -51,7 +51,7 @@ def run(
     if (runs is not None and runs < 1) or not set(modes) <= set(Mode):
         raise ExitcostError(f"Give at least one run, and modes from {', '.join(Mode)}.")
     workload = load_workload(app) if isinstance(app, str | Path) else command_workload(app)
-    profiles = load_profiles(profile)
+    profiles = load_machine_profiles(profile)
     variants = variants_of(map(Mode, modes), checked_settings(settings or {}), profiles)
     options = Options(Path(out or new_results_folder(workload.name)), profiles[0], sgx)
     job = Job(

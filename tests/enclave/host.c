@@ -19,7 +19,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "../../harness/emulator/sgx.h"
+#include "../../harness/c/emulator/sgx.h"
 #include "scenarios.h"
 
 /* The image is a page of this, then a page for the SECS, one for SIGSTRUCT, and the content. */

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from exitcost.analysis.summaries import summarise
 from exitcost.analysis.summary import Summary
 from exitcost.core.failure import Failure
+from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.prediction import Prediction
-from exitcost.model.profile import Profile
 from exitcost.results.runs import RunRecord
 
 
@@ -39,7 +39,9 @@ class Pair:
         return prediction.range[0] <= self.reference.slowdown <= prediction.range[1]
 
 
-def predicted_for(profile: Profile, row: Summary, runs: Iterable[RunRecord]) -> Prediction | None:
+def predicted_for(
+    profile: MachineProfile, row: Summary, runs: Iterable[RunRecord]
+) -> Prediction | None:
     """The row's prediction with other prices. Nothing is run."""
     own = (run for run in runs if run.configuration.baseline_key == row.baseline_key)
     repriced = (

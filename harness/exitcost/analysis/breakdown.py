@@ -7,7 +7,7 @@ from exitcost.analysis.summary import Summary
 from exitcost.core.counts import Counts, Facts
 from exitcost.core.terms import Mode
 from exitcost.model.costs import Part, Parts, sgx_seconds
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.software import gramine_seconds
 from exitcost.model.startup import enclave_pages
 
@@ -39,7 +39,7 @@ def direct_twin(row: Summary, rows: Sequence[Summary]) -> Summary | None:
     )
 
 
-def _complete_counts(row: Summary, profile: Profile) -> Counts:
+def _complete_counts(row: Summary, profile: MachineProfile) -> Counts:
     """Gramine's own statistics count no pages, and give one total for all kinds of AEX."""
     counts, facts = row.counts, row.facts
     if counts.aex_by_cause:

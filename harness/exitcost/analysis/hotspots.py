@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from exitcost.core.attribution import Frame, Origin, Site, Work
+from exitcost.core.attribution import CallSite, Frame, Origin, Work
 
 WORKS = {
     Work.PROGRAM: "the program's own code",
@@ -44,7 +44,7 @@ class Hotspot(NamedTuple):
     calls: int
 
 
-def culpable_frame(site: Site) -> Frame | None:
+def culpable_frame(site: CallSite) -> Frame | None:
     """The nearest outside libc and the standard library; in Python, the nearest Python one."""
     own = [frame for frame in site.frames if frame.origin == Origin.PROGRAM]
     python = [frame for frame in site.frames if frame.line is not None]
@@ -52,7 +52,7 @@ def culpable_frame(site: Site) -> Frame | None:
     return candidates[-1] if candidates else None
 
 
-def function_of(site: Site) -> str:
+def function_of(site: CallSite) -> str:
     """Or else words for what was at work in the program's place."""
     if frame := culpable_frame(site):
         return str(frame)
@@ -73,13 +73,13 @@ def function_of(site: Site) -> str:
     return "(Gramine itself)" if site.frames or site.eexit else "(no stack)"
 
 
-def function_names(sites: Iterable[Site]) -> Callable[[Site], str]:
+def function_names(sites: Iterable[CallSite]) -> Callable[[CallSite], str]:
     """`function_of`, with the program or library added to any name that several have."""
     modules = defaultdict(set)
     for frame in filter(None, map(culpable_frame, sites)):
         modules[str(frame)].add(frame.module)
 
-    def name(site: Site) -> str:
+    def name(site: CallSite) -> str:
         frame = culpable_frame(site)
         if frame and len(modules[str(frame)]) > 1:
             whose = frame.module if frame.line is not None else os.path.basename(frame.module)
@@ -89,14 +89,14 @@ def function_names(sites: Iterable[Site]) -> Callable[[Site], str]:
     return name
 
 
-def file_of(site: Site) -> str:
+def file_of(site: CallSite) -> str:
     """What has no file goes by its system call, so that the list still adds up."""
     if site.file:
         return site.file
     return f"(no file: {site.syscall})" if site.syscall else "(no system call)"
 
 
-def hotspots(sites: Iterable[Site], name_of: Callable[[Site], str]) -> list[Hotspot]:
+def hotspots(sites: Iterable[CallSite], name_of: Callable[[CallSite], str]) -> list[Hotspot]:
     """The most exits first, and then the most time."""
     groups = defaultdict(list)
     for site in sites:
@@ -105,7 +105,7 @@ def hotspots(sites: Iterable[Site], name_of: Callable[[Site], str]) -> list[Hots
     return sorted(summed, key=lambda each: (-each.eexit, -each.time_s, each.name))
 
 
-def total(name: str, sites: list[Site]) -> Hotspot:
+def total(name: str, sites: list[CallSite]) -> Hotspot:
     """Of these sites."""
     return Hotspot(
         name,

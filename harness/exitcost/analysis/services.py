@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from statistics import median
 
 from exitcost.core.counts import Served
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 
 
-class Service(Record):
+class Service(FrozenModel):
     """Each run's figures, in the order of the rounds. A list is empty if they are not told."""
 
     requests: list[float] = []
@@ -21,7 +21,7 @@ class Service(Record):
     paced: bool = False
 
 
-class PerRequest(Record):
+class PerRequest(FrozenModel):
     """`added_s` is the time of a request, at this throughput, less the native one."""
 
     eexit: float | None

@@ -2,8 +2,8 @@
 
 from exitcost.analysis.services import PerRequest, Service, middle
 from exitcost.core.counts import Counts
-from exitcost.core.digest import Digest
 from exitcost.core.failure import Failure
+from exitcost.core.profile_summary import ProfileSummary
 from exitcost.core.terms import Evidence, Mode, Status
 from exitcost.model.costs import Part
 from exitcost.model.prediction import Prediction
@@ -29,7 +29,7 @@ class Summary(Configuration):
     startup_s: float | None = None
     metrics: dict[str, float] = {}
     estimate: EstimateDetails | None = None
-    digest: Digest | None = None
+    digest: ProfileSummary | None = None
     digest_scale: float | None = None
     """What brings its seconds to those of a timed run, or of one request."""
     sampled: dict[Part, float] | None = None

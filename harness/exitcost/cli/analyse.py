@@ -28,7 +28,7 @@ _OUTCOMES = {
 @parameters.as_json
 def stats(logs: tuple[Path, ...], as_json: bool) -> int:
     """Total the SGX statistics in Gramine logs; - is standard input."""
-    from exitcost.analysis.log_advice import advise_on_log, log_evidence
+    from exitcost.advice.logs import advise_on_log, log_evidence
     from exitcost.cli.console import Terminal
     from exitcost.reporting.tables import Table, count, seconds
     from exitcost.results.gramine_log import LogStats, parse_log
@@ -121,10 +121,10 @@ def compare(
 
     Exits with 1 on a regression, and with 3 if the runs cannot rule one out.
     """
-    from exitcost.analysis.compare import compare as compare_rows
     from exitcost.analysis.summaries import load_summaries
     from exitcost.cli.console import Terminal
     from exitcost.reporting.verdicts import comparison_table
+    from exitcost.verdicts.compare import compare as compare_rows
 
     percent = re.fullmatch(r"\s*(\d{1,6}(?:\.\d+|,\d{1,2})?)\s*(%?)\s*", fail_above, re.ASCII)
     limit = float(percent[1].replace(",", ".")) if percent else None

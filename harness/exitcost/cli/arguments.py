@@ -18,10 +18,10 @@ from exitcost.core.settings import Settings, Value
 from exitcost.core.terms import Mode
 from exitcost.errors import ExitcostError, suggestion
 from exitcost.experiments.job import Job, ManifestFile, run_job
-from exitcost.experiments.options import Options
 from exitcost.experiments.sweep import Axes, points, split_point
 from exitcost.manifests.checks import check_size
-from exitcost.model.profile import DEFAULT_PROFILE, load_profile
+from exitcost.model.machine_profile import DEFAULT_PROFILE, load_machine_profile
+from exitcost.options import Options
 from exitcost.remote.tasks import Answer, Measure, Task
 from exitcost.results.store import Store
 from exitcost.workloads.catalog import command_workload, load_workload
@@ -70,7 +70,7 @@ def options_from(arguments: Arguments, name: str, terminal: Terminal) -> Options
     """The options of a command that measures."""
     return Options(
         out=arguments.out or new_results_folder(name),
-        profile=load_profile(arguments.profile or DEFAULT_PROFILE),
+        profile=load_machine_profile(arguments.profile or DEFAULT_PROFILE),
         sgx=arguments.sgx,
         debug_gramine=arguments.debug_gramine,
         cpus=_cpus(arguments.pin),
@@ -101,7 +101,7 @@ def _values(text: str, key: str, workload: Workload, many: bool) -> list[Value |
 
 
 @dataclass(frozen=True)
-class Request:
+class WorkloadRequest:
     """What to run, and the values given for each setting or knob."""
 
     workload: Workload
@@ -162,7 +162,9 @@ def _with_named_knobs(workload: Workload, texts: Mapping[str, str]) -> Workload:
     return workload.model_copy(update={"knobs": workload.knobs | new})
 
 
-def request_from(arguments: Arguments, terminal: Terminal, *, many: bool = False) -> Request:
+def request_from(
+    arguments: Arguments, terminal: Terminal, *, many: bool = False
+) -> WorkloadRequest:
     """With `many`, each option takes a list of values."""
     workload, manifest = _workload(arguments)
     assignments = pairs(arguments.assignments, "--set")
@@ -201,7 +203,7 @@ def request_from(arguments: Arguments, terminal: Terminal, *, many: bool = False
         if key.startswith(keys.ENV) and len(values) == 1
     }
     workload = workload.model_copy(update={"manifest": workload.manifest | variables})
-    return Request(workload, manifest, axes)
+    return WorkloadRequest(workload, manifest, axes)
 
 
 def _perform_all(

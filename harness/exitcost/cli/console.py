@@ -14,7 +14,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from exitcost.analysis.remedies import Advice
+    from exitcost.advice.remedies import Advice
     from exitcost.reporting.tables import Table
 
 _ALARMS = {"WRONG", "FLAKY", "failed", "timeout", "REGRESSION", "BROKE", "missed"}

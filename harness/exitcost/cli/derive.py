@@ -10,7 +10,7 @@ from exitcost.cli import parameters
 from exitcost.cli.parameters import Arguments
 
 if TYPE_CHECKING:
-    from exitcost.cli.arguments import Request
+    from exitcost.cli.arguments import WorkloadRequest
     from exitcost.cli.console import Terminal
 
 
@@ -35,7 +35,7 @@ def _write(path: Path, text: str, *, private: bool) -> None:
         click.echo(f"Wrote {path}.")
 
 
-def _template(arguments: Arguments, request: "Request", terminal: "Terminal") -> int:
+def _template(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal") -> int:
     from exitcost.cli.arguments import options_from
     from exitcost.core.terms import Mode
     from exitcost.experiments.opening import open_bench
@@ -61,7 +61,7 @@ def _template(arguments: Arguments, request: "Request", terminal: "Terminal") ->
     return int(any(trial.failure for trial in trials))
 
 
-def _production(arguments: Arguments, request: "Request", terminal: "Terminal") -> int:
+def _production(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal") -> int:
     from exitcost.cli.arguments import options_from
     from exitcost.cli.shipping import production_request, show_shipment
     from exitcost.experiments.opening import open_bench
@@ -79,7 +79,7 @@ def _production(arguments: Arguments, request: "Request", terminal: "Terminal") 
     return int(any(trial.failure for trial in trials))
 
 
-def _own(arguments: Arguments, request: "Request", terminal: "Terminal") -> int:
+def _own(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal") -> int:
     from exitcost.cli.arguments import options_from
     from exitcost.cli.shipping import show_audit
     from exitcost.experiments.audit import audit

@@ -10,9 +10,9 @@ from exitcost.host.gramine import INSTALL_PAGE, NEWEST, OLDEST, find_gramine
 from exitcost.host.hyperfine import find_hyperfine
 from exitcost.host.machine import madagascar_bin, usable_cores
 from exitcost.host.obstacles import direct_obstacle, hardware_obstacle
-from exitcost.host.survey import Machine, read_machine
+from exitcost.host.survey import HostSurvey, read_machine
+from exitcost.model.machine_profile import load_machine_profile
 from exitcost.model.matching import profile_for
-from exitcost.model.profile import load_profile
 from exitcost.running.starting import work_folder
 from exitcost.support.cache import cache_in_use
 from exitcost.support.sizes import MIB
@@ -35,7 +35,7 @@ class Check:
     fix: str | None = None
 
 
-def missing_gramine(machine: Machine) -> Check:
+def missing_gramine(machine: HostSurvey) -> Check:
     """Its makers have apt packages for a few distributions only."""
     if machine.distribution in _PACKAGED_FOR:
         fix = f"Run `exitcost install-gramine`, or see {INSTALL_PAGE}."
@@ -44,7 +44,7 @@ def missing_gramine(machine: Machine) -> Check:
     return Check("Gramine", "not installed", fix)
 
 
-def _gramine(machine: Machine) -> Iterator[Check]:
+def _gramine(machine: HostSurvey) -> Iterator[Check]:
     if not (gramine := find_gramine()):
         yield missing_gramine(machine)
         return
@@ -61,7 +61,7 @@ def _gramine(machine: Machine) -> Iterator[Check]:
         )
 
 
-def machine_checks(machine: Machine) -> Iterator[Check]:
+def machine_checks(machine: HostSurvey) -> Iterator[Check]:
     """SGX itself, what it lacks, and what else keeps Gramine from running."""
     if obstacle := direct_obstacle(machine):
         yield Check("gramine-direct", obstacle.cause, _sentence(obstacle.fix))
@@ -71,7 +71,7 @@ def machine_checks(machine: Machine) -> Iterator[Check]:
         return
     epc = f"{machine.epc_bytes / MIB:,.0f} MB" if machine.epc_bytes else "unknown size"
     yield Check("SGX hardware", f"usable: SGX{machine.generation}, an EPC of {epc}")
-    profile = profile_for(machine, load_profile())
+    profile = profile_for(machine, load_machine_profile())
     own = "Optional. `exitcost calibrate` measures this machine's own, for --profile."
     yield Check("SGX prices", f"those of {profile.name}", None if profile.calibrated_on else own)
     if machine.generation == 2 and not machine.edmm:
@@ -89,7 +89,7 @@ def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def _slow_clock(machine: Machine) -> Check:
+def _slow_clock(machine: HostSurvey) -> Check:
     hypervisor, fix = machine.cpu and machine.cpu.hypervisor, "Have programs read it less often."
     if machine.generation < 2:
         return Check("Enclave clock", "each read is an exit, as on all SGX1", fix)

@@ -41,9 +41,9 @@ def emulate(profile: str | None, counts: Path | None, trap: bool, command: tuple
     from exitcost.emulation.counts import counter_warnings, summarise_counters
     from exitcost.emulation.emulator import NO_SECURITY
     from exitcost.emulation.passthrough import emulate as run_emulated
-    from exitcost.model.profile import DEFAULT_PROFILE, load_profile
+    from exitcost.model.machine_profile import DEFAULT_PROFILE, load_machine_profile
 
-    hardware = load_profile(profile or DEFAULT_PROFILE)
+    hardware = load_machine_profile(profile or DEFAULT_PROFILE)
     if counts:
         _check_counts_file(counts)
     click.echo(f"exitcost: {NO_SECURITY} Profile: {hardware.name}.", err=True)
@@ -76,12 +76,12 @@ def doctor(as_json: bool) -> None:
     from exitcost.cli.console import Terminal
     from exitcost.cli.doctor import checks
     from exitcost.host.gramine import find_gramine
-    from exitcost.model.profile import load_profile
+    from exitcost.model.machine_profile import load_machine_profile
     from exitcost.reporting.tables import Table
     from exitcost.running.device import choose_device
 
     found, terminal = checks(), Terminal()
-    evidence = choose_device("auto", find_gramine(), load_profile()).evidence
+    evidence = choose_device("auto", find_gramine(), load_machine_profile()).evidence
     if as_json:
         terminal.json(
             {
@@ -106,12 +106,12 @@ def doctor(as_json: bool) -> None:
 def list_apps(as_json: bool) -> None:
     """List the built-in apps and hardware profiles."""
     from exitcost.cli.console import Terminal
-    from exitcost.model.profile import load_profile, profile_names
+    from exitcost.model.machine_profile import load_machine_profile, profile_names
     from exitcost.reporting.tables import Table
     from exitcost.workloads.catalog import built_in_workloads, missing_programs
 
     terminal, apps = Terminal(), [(app, missing_programs(app)) for app in built_in_workloads()]
-    profiles = [[name, load_profile(name).description] for name in profile_names()]
+    profiles = [[name, load_machine_profile(name).description] for name in profile_names()]
     if as_json:
         listed = [
             app.model_dump(include={"name", "description", "knobs", "packages"})

@@ -31,20 +31,20 @@ def _offer_gramine(arguments: Arguments) -> None:
 
 
 def _run(arguments: Arguments, most_runs: int) -> int:
-    from exitcost.analysis.targets import exit_code
     from exitcost.cli.arguments import options_from, parse_modes, request_from, run_jobs
     from exitcost.cli.console import Terminal
-    from exitcost.cli.outlook import with_outlook
+    from exitcost.cli.provisional import with_outlook
     from exitcost.cli.results import parse_targets, show_rows
     from exitcost.experiments.job import Job
-    from exitcost.model.profile import DEFAULT_PROFILE, load_profiles
+    from exitcost.model.machine_profile import DEFAULT_PROFILE, load_machine_profiles
     from exitcost.running.launcher import variants_of
+    from exitcost.verdicts.targets import exit_code
 
     targets = parse_targets(arguments.targets)
     with Terminal() as terminal:
         request = request_from(arguments, terminal)
         workload, settings = request.single()
-        profiles = load_profiles(arguments.profile or DEFAULT_PROFILE)
+        profiles = load_machine_profiles(arguments.profile or DEFAULT_PROFILE)
         variants = variants_of(parse_modes(arguments.mode), settings, profiles)
         options = options_from(replace(arguments, profile=None), workload.name, terminal)
         options = with_outlook(replace(options, profile=profiles[0]), terminal)
@@ -112,12 +112,12 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
 
     Each setting takes a list: --rpc-threads 0,4,8 --enclave-size 256M,1G, which is the default.
     """
-    from exitcost.analysis.targets import exit_code
     from exitcost.cli.arguments import options_from, parse_modes, request_from, run_jobs
     from exitcost.cli.console import Terminal
-    from exitcost.cli.outlook import with_outlook
+    from exitcost.cli.provisional import with_outlook
     from exitcost.cli.results import parse_targets, show_plan, show_rows
     from exitcost.experiments.sweep import axes_to_sweep, plan_grid
+    from exitcost.verdicts.targets import exit_code
 
     targets = parse_targets(arguments.targets)
     with Terminal() as terminal:
@@ -169,8 +169,7 @@ def tune(arguments: Arguments, allow_insecure: bool) -> int:
 
     Settings that you give are the baseline to start from.
     """
-    from exitcost.analysis.advice import advise
-    from exitcost.analysis.targets import exit_code
+    from exitcost.advice.rules import advise
     from exitcost.cli.arguments import options_from, perform, request_from
     from exitcost.cli.console import Terminal
     from exitcost.cli.results import judge_and_keep, note_caveats, parse_targets
@@ -180,6 +179,7 @@ def tune(arguments: Arguments, allow_insecure: bool) -> int:
     from exitcost.reporting.verdicts import targets_table
     from exitcost.tuning.job import TuneJob
     from exitcost.tuning.output import write_tuning
+    from exitcost.verdicts.targets import exit_code
 
     targets = parse_targets(arguments.targets)
     with Terminal() as terminal:

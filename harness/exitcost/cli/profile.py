@@ -18,7 +18,7 @@ def profile(arguments: Arguments, perf: bool) -> None:
     """Show which stage, file and function causes the cost, with a flame graph."""
     from exitcost.cli.arguments import options_from, perform, request_from
     from exitcost.cli.console import Terminal
-    from exitcost.experiments.profiling import ProfileJob
+    from exitcost.experiments.profile_job import ProfileJob
     from exitcost.reporting.profile_output import ProfileOutput
     from exitcost.results.profiles import PAGE
 

@@ -57,7 +57,7 @@ def study(arguments: Arguments, names: tuple[str, ...], quick: bool) -> int:
     from exitcost.cli.arguments import options_from, run_jobs
     from exitcost.cli.console import Terminal
     from exitcost.cli.results import note_caveats
-    from exitcost.model.profile import load_profile
+    from exitcost.model.machine_profile import load_machine_profile
     from exitcost.reporting.rows import rows_json
     from exitcost.studies.published import PROFILE, STUDIES, findings_of
 
@@ -71,7 +71,7 @@ def study(arguments: Arguments, names: tuple[str, ...], quick: bool) -> int:
     with Terminal() as terminal:
         options = options_from(arguments, "study", terminal)
         if not arguments.profile:  # hardware still gets its own
-            sgx1 = load_profile(PROFILE).model_copy(update={"automatic": True})
+            sgx1 = load_machine_profile(PROFILE).model_copy(update={"automatic": True})
             options = replace(options, profile=sgx1)
         for name in names:
             jobs = STUDIES[name].jobs(arguments.runs or (3 if quick else 10), quick)

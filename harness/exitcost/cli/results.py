@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from exitcost.analysis.advice import advise
-from exitcost.analysis.answers import answers, by_workload
+from exitcost.advice.answers import answers, by_workload
+from exitcost.advice.rules import advise
 from exitcost.analysis.scaling import load_curves, scalings
 from exitcost.analysis.summary import Summary
-from exitcost.analysis.targets import Judged, Target, judge_all
 from exitcost.cli.console import Terminal
 from exitcost.core.settings import Storage, describe
 from exitcost.core.terms import Evidence, Mode
@@ -17,13 +16,14 @@ from exitcost.errors import ExitcostError
 from exitcost.experiments.job import Job
 from exitcost.experiments.sweep import ASSUMED_RUN_S, expected_seconds
 from exitcost.manifests.unsafe import ALLOWED_IS_UNPROTECTED, EXITLESS_IS_INSECURE
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
 from exitcost.reporting import tables
 from exitcost.reporting.machines import machines_table
 from exitcost.reporting.rows import rows_json
 from exitcost.reporting.verdicts import scaling_table, targets_table
 from exitcost.results.store import Store
 from exitcost.results.targets import keep_targets
+from exitcost.verdicts.targets import Judged, Target, judge_all
 
 
 def note_caveats(terminal: Terminal, rows: Sequence[Summary]) -> None:
@@ -92,7 +92,9 @@ def show_rows(
     return verdicts
 
 
-def show_plan(terminal: Terminal, jobs: Sequence[Job], profile: Profile, as_json: bool) -> None:
+def show_plan(
+    terminal: Terminal, jobs: Sequence[Job], profile: MachineProfile, as_json: bool
+) -> None:
     """What a sweep would run."""
     plan = [
         {

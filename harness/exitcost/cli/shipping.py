@@ -3,22 +3,22 @@
 import shlex
 from pathlib import Path
 
-from exitcost.cli.arguments import Request
+from exitcost.cli.arguments import WorkloadRequest
 from exitcost.cli.console import Terminal
 from exitcost.cli.parameters import Arguments
 from exitcost.core.settings import Settings
 from exitcost.errors import ExitcostError
 from exitcost.experiments.audit import Audit, Price
-from exitcost.manifests.production.folder import Shipment, require_room, some
-from exitcost.manifests.production.source import production_settings
 from exitcost.manifests.risks import passed_through, risks
+from exitcost.production.folder import Shipment, require_room, some
+from exitcost.production.source import production_settings
 from exitcost.reporting.tables import Table, ratio
 from exitcost.support.text import flatten, parse_toml
 from exitcost.workloads.model import Workload
 
 
 def production_request(
-    request: Request, arguments: Arguments, terminal: Terminal
+    request: WorkloadRequest, arguments: Arguments, terminal: Terminal
 ) -> tuple[Workload, Settings, Path]:
     """Checked before the program runs, so that it does not run in vain."""
     workload, settings = request.single()
@@ -35,7 +35,7 @@ def production_request(
 
 
 def tuning_request(
-    request: Request, arguments: Arguments, allow_insecure: bool, terminal: Terminal
+    request: WorkloadRequest, arguments: Arguments, allow_insecure: bool, terminal: Terminal
 ) -> tuple[Workload, Settings, Path | None]:
     """As `production_request`, with no folder unless one was asked for."""
     if not arguments.production:

@@ -1,5 +1,5 @@
 """Comparing what a run produced with what the native runs did."""
 
-from exitcost.comparison.expectation import STDERR, STDOUT, Expectation, Output, Verdict
+from exitcost.comparison.expectation import STDERR, STDOUT, Expectation, Output, OutputCheck
 
-__all__ = ["STDERR", "STDOUT", "Expectation", "Output", "Verdict"]
+__all__ = ["STDERR", "STDOUT", "Expectation", "Output", "OutputCheck"]

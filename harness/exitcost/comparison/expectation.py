@@ -35,7 +35,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class OutputCheck:
     """The first difference, if any. `compared` is false if nothing was steady to compare.
 
     `difference` is fit to share. `quotes` are the file's true name and the lines, and are not.
@@ -199,21 +199,25 @@ class Expectation:
             else:
                 yield name, unexpected(files.entries[name])
 
-    def _file_verdict(self, name: str, found: Difference | str) -> Verdict:
+    def _file_verdict(self, name: str, found: Difference | str) -> OutputCheck:
         public, named = self.public_name(name), ("    file", os.fsencode(name))
         if isinstance(found, str):
-            return Verdict(printable(f"{public} {found}"), name, False, True, [named])
+            return OutputCheck(printable(f"{public} {found}"), name, False, True, [named])
         text = printable(f"{public}, {found.text}")
-        return Verdict(text, name, found.only_order, True, [named, *found.quotes])
+        return OutputCheck(text, name, found.only_order, True, [named, *found.quotes])
 
-    def _verdicts(self, other: Output, merged: bool) -> Iterator[Verdict]:
+    def _verdicts(self, other: Output, merged: bool) -> Iterator[OutputCheck]:
         """Yield one for each part that differs."""
         files = _Files(other)
         yield from starmap(self._file_verdict, files.broken.items())
         if found := self._stdout.check(other.stdout, self._stderr if merged else None):
-            yield Verdict(f"{STDOUT}, {found.text}", STDOUT, found.only_order, True, found.quotes)
+            yield OutputCheck(
+                f"{STDOUT}, {found.text}", STDOUT, found.only_order, True, found.quotes
+            )
         if not merged and (found := self._stderr.check(other.stderr)):
-            yield Verdict(f"{STDERR}, {found.text}", STDERR, found.only_order, True, found.quotes)
+            yield OutputCheck(
+                f"{STDERR}, {found.text}", STDERR, found.only_order, True, found.quotes
+            )
         yield from starmap(self._file_verdict, self._file_differences(files))
 
     def _has_steady_files(self) -> bool:
@@ -223,7 +227,7 @@ class Expectation:
             return any(file.written and file.steady() for file in lasting)
         return bool(lasting)
 
-    def check(self, other: Output, *, merged: bool) -> Verdict:
+    def check(self, other: Output, *, merged: bool) -> OutputCheck:
         """Judge a run. Under Gramine, standard error is `merged` into standard output."""
         first = None
         for verdict in self._verdicts(other, merged):
@@ -233,4 +237,4 @@ class Expectation:
         # Standard error cannot be found in random standard output.
         stderr = self._stderr.steady and not (merged and self._stdout.random)
         compared = self._stdout.steady or stderr or self._has_steady_files()
-        return first or Verdict(None, None, False, compared)
+        return first or OutputCheck(None, None, False, compared)

@@ -11,14 +11,14 @@ ENOSYS = b": Function not implemented"
 _READINGS, _CREDIT = 12, 2000
 
 
-class Place(NamedTuple):
+class StreamPosition(NamedTuple):
     """How far one stream has come, and the start of a line that the other cut into."""
 
     state: State
     held: bytes = b""
 
 
-Reading = tuple[Place, Place]
+Reading = tuple[StreamPosition, StreamPosition]
 """One way to divide the output so far between the two streams."""
 
 
@@ -31,16 +31,16 @@ class Mismatch:
     reading: Reading
 
 
-def _take(pattern: Pattern, place: Place, rest: bytes) -> Place | None:
+def _take(pattern: Pattern, place: StreamPosition, rest: bytes) -> StreamPosition | None:
     state = pattern.take(place.state, place.held + rest)
-    return None if state is None else Place(state)
+    return None if state is None else StreamPosition(state)
 
 
-def _hold(pattern: Pattern, place: Place, start: bytes) -> Place | None:
+def _hold(pattern: Pattern, place: StreamPosition, start: bytes) -> StreamPosition | None:
     if not start or not pattern.start:
         return place
     held = pattern.hold(place.state, place.held + start)
-    return Place(*held) if held else None
+    return StreamPosition(*held) if held else None
 
 
 def _cuts(
@@ -140,17 +140,17 @@ def _skippable(got: Reader, offset: int, out: Pattern, err: Pattern, reading: Re
     return len(data) if on_both < 0 else on_both
 
 
-def _ends(pattern: Pattern, place: Place) -> bool:
+def _ends(pattern: Pattern, place: StreamPosition) -> bool:
     last = _take(pattern, place, b"") if place.held else place
     return last is not None and pattern.finished(last.state)
 
 
 def follow(got: Reader, out: Pattern, err: Pattern, warnings: bool = False) -> Mismatch | None:
     """Read `got` as both streams, keeping a few readings open where it could be either."""
-    offset, credit, readings = 0, _CREDIT, [(Place(out.start), Place(err.start))]
+    offset, credit, readings = 0, _CREDIT, [(StreamPosition(out.start), StreamPosition(err.start))]
     while offset < got.size:
         if size := min(_skippable(got, offset, out, err, reading) for reading in readings):
-            readings = [(Place(advance(one.state, size)), two) for one, two in readings]
+            readings = [(StreamPosition(advance(one.state, size)), two) for one, two in readings]
             offset += size
             continue
         line = got.line(offset)

@@ -51,7 +51,7 @@ class Frame(NamedTuple):
         return f"{file}+{self.name}" if self.name.startswith("0x") else self.name
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """One owner of exits or time. `frames` go from the outermost in, Gramine's last."""
 
     process: str
@@ -83,7 +83,7 @@ class Attribution:
     """Of one run, or of a server's load. `eexit` is the run's own count, taken apart from sites."""
 
     evidence: Evidence
-    sites: Sequence[Site]
+    sites: Sequence[CallSite]
     wall_s: float
     eexit: int | None
     requests: int | None = None

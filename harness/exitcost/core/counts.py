@@ -1,10 +1,10 @@
 """What happened in a run, in numbers: as Gramine counted it, and as a native trace shows it."""
 
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.core.terms import Evidence
 
 
-class Counts(Record):
+class Counts(FrozenModel):
     """Summed over processes. Gramine's own statistics give totals; the emulator gives kinds too."""
 
     eenter: int | None = None
@@ -40,7 +40,7 @@ class Counts(Record):
         return self.model_copy(update=grown)
 
 
-class Facts(Record):
+class Facts(FrozenModel):
     """From the trace of the timed part: for a server, its load phase."""
 
     server: bool = False
@@ -101,7 +101,7 @@ _WHOLE_RUN = (
 )
 
 
-class Served(Record):
+class Served(FrozenModel):
     """What a server's client reported of one load; None where it does not tell."""
 
     requests: int | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.errors import ExitcostError
 from exitcost.support.masking import Mask
 from exitcost.support.sizes import KIB
@@ -41,7 +41,7 @@ def _excerpt(quotes: Sequence[Quote], mask: Mask) -> str:
     return "\n".join(shown)
 
 
-class FailureLog(Record):
+class FailureLog(FrozenModel):
     """`text` goes to a file that only the user can read, and `excerpt` also to a terminal."""
 
     excerpt: str

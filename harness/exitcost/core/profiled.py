@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from exitcost.core.attribution import Attribution, Lifetime
-from exitcost.core.digest import Digest
+from exitcost.core.profile_summary import ProfileSummary
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Profiled:
     basis: str
     directory: str
     attribution: Attribution
-    digest: Digest
+    digest: ProfileSummary
     native: Mapping[str, Lifetime]
     perf: Sequence[Attribution] = ()
     """Of the runs without SGX."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.support.sizes import MIB
 
 CACHED = 8 * MIB
@@ -12,7 +12,7 @@ CACHED = 8 * MIB
 Nanoseconds = Annotated[float, Field(gt=0, le=1e6, strict=True)]
 
 
-class Speeds(Record):
+class Speeds(FrozenModel):
     """The CPU time of one step of each probe: a profile's `native_ns`."""
 
     model_config = ConfigDict(extra="forbid")
@@ -22,7 +22,7 @@ class Speeds(Record):
     send: Nanoseconds | None = None
 
 
-class HostSpeed(Record):
+class HostSpeed(FrozenModel):
     """The probes' results at one moment. Without a C compiler there are no `native_ns`."""
 
     native_ns: Speeds | None = None
@@ -33,7 +33,7 @@ class HostSpeed(Record):
     """Wall time over CPU time: above 1 beside other work, or under a quota that we cannot see."""
 
 
-class Cpu(Record):
+class Cpu(FrozenModel):
     """Seconds of CPU time, which neither a quota nor other work stretches."""
 
     user: float = 0
@@ -52,7 +52,7 @@ class Cpu(Record):
         return self.user + self.kernel
 
 
-class Usage(Record):
+class Usage(FrozenModel):
     """Of one run's timed part. On the emulator, user time is without the emulator's own."""
 
     wall_s: float
@@ -68,7 +68,7 @@ class Usage(Record):
     """For which a CPU quota held it back, summed over cores."""
 
 
-class Visits(Record):
+class Visits(FrozenModel):
     """How a process turns to pages that are not in its TLB."""
 
     gap_ns: float
@@ -76,7 +76,7 @@ class Visits(Record):
     scattered: bool
 
 
-class MemorySample(Record):
+class MemorySample(FrozenModel):
     """One process over a stretch of a run. A working set that the caches hold has no `visits`."""
 
     user_s: float

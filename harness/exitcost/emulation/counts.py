@@ -1,4 +1,4 @@
-"""Reading the emulator's counters, which harness/emulator/counters.c writes."""
+"""Reading the emulator's counters, which harness/c/emulator/counters.c writes."""
 
 import struct
 from collections import Counter

@@ -9,8 +9,8 @@ from exitcost.emulation.quoting import start_quoting_service
 from exitcost.errors import ExitcostError
 from exitcost.host.compiler import shared_library
 from exitcost.host.machine import emulator_problem
-from exitcost.model.profile import Profile
-from exitcost.support.files import RESOURCES
+from exitcost.model.machine_profile import MachineProfile
+from exitcost.support.files import C_SOURCES
 
 NO_SECURITY = "SGX is emulated: there is no hardware enclave and no security."
 _PROFILE = "EXITCOST_EMULATOR_PROFILE"
@@ -29,13 +29,13 @@ def emulator_library() -> Path:
     """The emulator, built on first use."""
     if problem := emulator_problem():
         raise ExitcostError(f"SGX cannot be emulated here: {problem}. Use `exitcost estimate`.")
-    sources = RESOURCES / "harness"
-    return shared_library(sources / "emulator", "libexitcost-sgx.so", FLAGS, [sources / "stacks"])
+    stacks = C_SOURCES / "tools/stacks"
+    return shared_library(C_SOURCES / "emulator", "libexitcost-sgx.so", FLAGS, [stacks])
 
 
 def _verifier_library() -> Path:
     """Build our stand-in for Intel's verifier. With Intel's soname, it satisfies Gramine's need."""
-    sources, soname = RESOURCES / "harness/emulator/verifier", "libsgx_dcap_quoteverify.so.1"
+    sources, soname = C_SOURCES / "emulator/verifier", "libsgx_dcap_quoteverify.so.1"
     return shared_library(sources, "libexitcost-test-verifier.so", [f"-Wl,-soname,{soname}"])
 
 
@@ -47,7 +47,7 @@ def _preloadable(library: Path, folder: Path) -> str:
     return str(library)
 
 
-def _encode(profile: Profile, always_trap: bool) -> str:
+def _encode(profile: MachineProfile, always_trap: bool) -> str:
     values = {f"{name}_ns": round(us * 1000) for name, us in profile.cost_us}
     values |= {
         "timer_hz": profile.timer_hz,
@@ -61,7 +61,7 @@ def _encode(profile: Profile, always_trap: bool) -> str:
 
 def emulated_environment(
     env: Mapping[str, str],
-    profile: Profile,
+    profile: MachineProfile,
     folder: Path,
     *,
     always_trap: bool = False,

@@ -13,7 +13,7 @@ from types import FrameType
 from exitcost.emulation.counts import read_counters
 from exitcost.emulation.emulator import emulated_environment
 from exitcost.errors import ExitcostError
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
 
 _FORWARDED = (
     signal.SIGHUP,
@@ -35,7 +35,7 @@ def _in_foreground() -> bool:
 
 
 def emulate(
-    argv: Sequence[str], profile: Profile, *, always_trap: bool = False
+    argv: Sequence[str], profile: MachineProfile, *, always_trap: bool = False
 ) -> tuple[int, Counter[str]]:
     """Run `argv` on our own streams. Returns its status as `Popen` does, and the raw counters."""
     prctl = ctypes.CDLL(None).prctl

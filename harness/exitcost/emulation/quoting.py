@@ -1,7 +1,7 @@
 """The quoting service of one run, which answers Gramine's loader in place of Intel's AESM.
 
 Every message is a 32-bit length and that many bytes. The loader's are protobuf, and
-harness/emulator/aesm.c sends them here. Those of our test verifier begin with a zero byte.
+harness/c/emulator/aesm.c sends them here. Those of our test verifier begin with a zero byte.
 """
 
 import contextlib

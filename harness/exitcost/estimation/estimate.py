@@ -13,7 +13,7 @@ from exitcost.host.machine import usable_cores
 from exitcost.manifests.checks import check_enclave
 from exitcost.manifests.sizing import LARGEST_ENCLAVE, memory_needed, safe_size, stack_hazard
 from exitcost.manifests.source import Protection
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.software import added_seconds
 from exitcost.model.startup import enclave_pages, startup_seconds
 from exitcost.results.runs import EstimateDetails, Outcome
@@ -55,7 +55,7 @@ def _changed_pages(footprint: Footprint, settings: Settings) -> int:
     return (own + events["changed_bytes"] + events["fork"] * checkpoint) // PAGE * settings.edmm
 
 
-def _check_fit(footprint: Footprint, settings: Settings, profile: Profile) -> None:
+def _check_fit(footprint: Footprint, settings: Settings, profile: MachineProfile) -> None:
     check_enclave(settings, NEWEST, stats=True)
     if settings.edmm and not profile.edmm:
         raise Refused(
@@ -70,7 +70,7 @@ def _check_fit(footprint: Footprint, settings: Settings, profile: Profile) -> No
         )
 
 
-def _warnings(footprint: Footprint, settings: Settings, profile: Profile) -> list[str]:
+def _warnings(footprint: Footprint, settings: Settings, profile: MachineProfile) -> list[str]:
     lacking = troublesome(footprint.whole.calls)
     crowded = settings.rpc_threads and usable_cores() < 2 * footprint.threads + 2
     found = {
@@ -96,7 +96,7 @@ def estimate(
     footprint: Footprint,
     protection: Protection,
     settings: Settings,
-    profile: Profile,
+    profile: MachineProfile,
     native_s: float,
     facts: Facts,
 ) -> Outcome:

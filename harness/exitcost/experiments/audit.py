@@ -8,8 +8,8 @@ from exitcost.core.settings import Settings
 from exitcost.core.terms import Mode
 from exitcost.experiments.bench import Bench
 from exitcost.manifests.risks import Risk, risks
-from exitcost.manifests.user import UserManifest
 from exitcost.running.launcher import Variant
+from exitcost.user_manifests.source import UserManifest
 
 
 @dataclass(frozen=True)

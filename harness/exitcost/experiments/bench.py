@@ -11,20 +11,20 @@ from exitcost.core.settings import RPC_THREADS
 from exitcost.core.terms import Mode, RunKind
 from exitcost.experiments.building import build_for_rounds, build_for_warm_up
 from exitcost.experiments.counting import count_apart
+from exitcost.experiments.durations import FEWEST_ROUNDS, RunDurations, rounds_for, seconds_of
 from exitcost.experiments.estimating import estimated
-from exitcost.experiments.options import Options
-from exitcost.experiments.pace import FEWEST_ROUNDS, Pace, rounds_for, seconds_of
-from exitcost.experiments.planning import Plan, plan
+from exitcost.experiments.planning import RunPlan, plan
 from exitcost.experiments.provisional import unstored
-from exitcost.experiments.recorder import Recorder
-from exitcost.experiments.recording import can_be_recorded, record_apart
 from exitcost.experiments.resuming import Resumption
 from exitcost.experiments.rounds import Rounds
 from exitcost.experiments.sensitivity import Sensitivity
+from exitcost.experiments.writer import RunWriter
 from exitcost.host.machine import usable_cores
+from exitcost.options import Options
+from exitcost.profiling.breakdown_run import can_be_recorded, record_apart
 from exitcost.results.runs import Outcome
-from exitcost.running.fitting import Fitter
 from exitcost.running.launcher import Launcher, Variant
+from exitcost.running.repairer import Repairer
 
 NATIVE = Variant(Mode.NATIVE)
 STARTUP_RUNS = 3
@@ -34,9 +34,9 @@ _SHORT_S = 1
 class Bench:
     """Warms up, and then has the rounds run. Stored runs that still hold are not repeated."""
 
-    def __init__(self, fitter: Fitter, options: Options) -> None:
-        self.fitter, self.program, self._options = fitter, fitter.program, options
-        self._warm, self._pace = {Mode.NATIVE}, Pace()
+    def __init__(self, repairer: Repairer, options: Options) -> None:
+        self.repairer, self.program, self._options = repairer, repairer.program, options
+        self._warm, self._pace = {Mode.NATIVE}, RunDurations()
         self._recorded: dict[str, Outcome | None] = {}
         self._has_recorded = False
         self._resumption = Resumption(options)
@@ -44,12 +44,12 @@ class Bench:
     @property
     def launcher(self) -> Launcher:
         """With the manifest as it is repaired now."""
-        return self.fitter.runner.launcher
+        return self.repairer.runner.launcher
 
     def _progress(self, text: str) -> None:
         self._options.progress(f"{self.program.staged.workload.name}: {text}")
 
-    def _warm_up(self, plans: Sequence[Plan]) -> dict[Variant, Outcome]:
+    def _warm_up(self, plans: Sequence[RunPlan]) -> dict[Variant, Outcome]:
         """One unrecorded run for each mode, in which the manifest is confirmed or repaired."""
         outcomes = {}
         for each in plans:
@@ -57,7 +57,7 @@ class Bench:
                 self._progress(f"confirming the manifest ({mode})")
                 # Without Exitless, which may hang: this run gives the later ones their deadline.
                 plain = {RPC_THREADS: 0} if each.configuration.settings.rpc_threads else {}
-                outcome = self.fitter.confirm(
+                outcome = self.repairer.confirm(
                     replace(each.variant, settings=each.variant.settings | plain)
                 )
                 if not outcome.failure:
@@ -71,10 +71,10 @@ class Bench:
         """The reference run serves, unless it is too short for our own clock to time it."""
         first = self.program.reference.first.execution
         if first.elapsed_s < _SHORT_S and self._options.outlook and not first.window:
-            return self.fitter.runner.run(NATIVE)
+            return self.repairer.runner.run(NATIVE)
         return Outcome(wall_s=first.elapsed_s, startup_s=first.startup_s, served=first.served)
 
-    def _warn_of_spinning(self, plans: Sequence[Plan]) -> None:
+    def _warn_of_spinning(self, plans: Sequence[RunPlan]) -> None:
         facts = plans[0].configuration.facts
         free = max(0, usable_cores() - facts.threads - facts.server)
         if any(each.configuration.settings.rpc_threads > free for each in plans):
@@ -84,39 +84,39 @@ class Bench:
             )
 
     def _choose_rounds(
-        self, timed: Sequence[Plan], working: Sequence[Plan], most: int, recorder: Recorder
+        self, timed: Sequence[RunPlan], working: Sequence[RunPlan], most: int, writer: RunWriter
     ) -> int:
         """A resume keeps to the earlier choice. Once the enclave has failed, few rounds do."""
         had, has = ({each.variant.mode for each in plans} for plans in (timed, working))
         if Mode.SGX in had - has or has == {Mode.NATIVE} != had:
             return min(most, FEWEST_ROUNDS)
         affordable = rounds_for(list(map(self._pace.run_s, working)), most)
-        recorder.rounds = recorder.chosen_rounds(timed) or affordable
-        return recorder.rounds
+        writer.rounds = writer.chosen_rounds(timed) or affordable
+        return writer.rounds
 
-    def _add_recorded(self, each: Plan, recorder: Recorder) -> None:
+    def _add_recorded(self, each: RunPlan, writer: RunWriter) -> None:
         """One run serves all stages. Of a search, only the point that it starts from has one."""
         known = each.configuration
         wanted = known.first_stage != SEARCH_STAGE or not self._has_recorded
-        if not (self._options.counts and can_be_recorded(each)):
+        if not (self._options.counts and can_be_recorded(known)):
             return
         self._has_recorded = True
-        if recorder.has(each, RunKind.RECORDED, 0):
+        if writer.has(each, RunKind.RECORDED, 0):
             return
         if wanted and known.config not in self._recorded:
             self._progress(f"recording where the time goes, {known.label}")
-            self._recorded[known.config] = record_apart(self.fitter.runner, each)
+            self._recorded[known.config] = record_apart(self.repairer.runner, each.variant)
         if outcome := self._recorded.get(known.config):
-            recorder.add(each, RunKind.RECORDED, 0, outcome)
+            writer.add(each, RunKind.RECORDED, 0, outcome)
 
-    def _add_untimed(self, plans: Sequence[Plan], recorder: Recorder) -> None:
+    def _add_untimed(self, plans: Sequence[RunPlan], writer: RunWriter) -> None:
         for each in plans:
             if each.skipped:
                 skipped = Outcome(failure=Failure(FailureKind.SKIPPED, each.skipped))
-                recorder.add(each, RunKind.RUN, 0, skipped)
+                writer.add(each, RunKind.RUN, 0, skipped)
             elif not each.timed:
-                guess = estimated(each, self.program.footprint, recorder.rows(plans[:1])[0])
-                recorder.add(each, RunKind.ESTIMATE, 0, guess)
+                guess = estimated(each, self.program.footprint, writer.rows(plans[:1])[0])
+                writer.add(each, RunKind.ESTIMATE, 0, guess)
 
     def measure(
         self,
@@ -132,19 +132,19 @@ class Bench:
         """A row for each variant. Native is always timed too, as the baseline."""
         cpus = self._options.cpus
         baseline = plan(self.program, self.launcher, NATIVE, stage, cpus)
-        stage = self._resumption.stage_for(baseline, self.fitter.runner)
+        stage = self._resumption.stage_for(baseline, self.repairer.runner)
         searching = baseline.configuration.first_stage == SEARCH_STAGE
 
-        def planned() -> tuple[list[Plan], list[Plan]]:
+        def planned() -> tuple[list[RunPlan], list[RunPlan]]:
             every = [plan(self.program, self.launcher, v, stage, cpus) for v in (NATIVE, *variants)]
             return every, list({each.configuration.key: each for each in every}.values())
 
-        recorder, began = Recorder(self._options), time.monotonic()
+        writer, began = RunWriter(self._options), time.monotonic()
         self._progress("signing enclaves")
         build_for_warm_up(self.launcher, [v for v in variants if v.mode not in self._warm])
         timed = [each for each in planned()[1] if each.timed]
-        last = (recorder.chosen_rounds(timed) if fewer_if_long else None) or runs
-        warm = self._warm_up([p for p in timed if not recorder.has(p, RunKind.RUN, last - 1)])
+        last = (writer.chosen_rounds(timed) if fewer_if_long else None) or runs
+        warm = self._warm_up([p for p in timed if not writer.has(p, RunKind.RUN, last - 1)])
         failed = {variant: outcome for variant, outcome in warm.items() if outcome.failure}
         wanted, plans = planned()  # a repair changes the manifests
         timed = [each for each in plans if each.timed]
@@ -152,16 +152,16 @@ class Bench:
         warm[plans[0].variant] = native = self._native_warm_up()
         self._pace.learn(plans[0], seconds_of(native))
         startup &= self.program.executor.load.ends_by_itself
-        runner, sensitivity = self.fitter.runner, None
+        runner, sensitivity = self.repairer.runner, None
         if not searching and any(p.is_predicted for p in plans if p.variant not in failed):
-            sensitivity = Sensitivity(runner, plans[0], recorder, began)
+            sensitivity = Sensitivity(runner, plans[0], writer, began)
         rounds = Rounds(
             runner,
             plans,
-            recorder,
+            writer,
             self._options,
             self._pace,
-            count=self._choose_rounds(timed, working, runs, recorder) if fewer_if_long else runs,
+            count=self._choose_rounds(timed, working, runs, writer) if fewer_if_long else runs,
             idle=startup_runs if startup else 0,
             failed=failed,
             sensitivity=sensitivity,
@@ -171,10 +171,10 @@ class Bench:
         self._progress("signing enclaves")
         build_for_rounds(self.launcher, [each.variant for each in working], startup)
         for each in rounds.run():
-            wants = each.variant.mode == Mode.SGX and not recorder.has(each, RunKind.COUNTS, 0)
-            if wants and (counted := count_apart(self.fitter, each.variant, self._options)):
-                recorder.add(each, RunKind.COUNTS, 0, counted)
+            wants = each.variant.mode == Mode.SGX and not writer.has(each, RunKind.COUNTS, 0)
+            if wants and (counted := count_apart(self.repairer, each.variant, self._options)):
+                writer.add(each, RunKind.COUNTS, 0, counted)
             if recorded:
-                self._add_recorded(each, recorder)
-        self._add_untimed(plans, recorder)
-        return recorder.rows(wanted[1:])
+                self._add_recorded(each, writer)
+        self._add_untimed(plans, writer)
+        return writer.rows(wanted[1:])

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from exitcost.core.terms import Evidence
-from exitcost.experiments.options import Options
 from exitcost.host.gramine import Gramine
+from exitcost.options import Options
 from exitcost.results.runs import Outcome
 from exitcost.running.device import Device, cannot_emulate
-from exitcost.running.fitting import Fitter
 from exitcost.running.launcher import Toolchain, Variant
+from exitcost.running.repairer import Repairer
 
 _SHORTFALL = 0.75
 _RELEASE_BUILD = (
@@ -32,9 +32,9 @@ _RAW_CALLS = (
 
 
 def _count(
-    fitter: Fitter, toolchain: Toolchain, variant: Variant, options: Options, own: bool
+    repairer: Repairer, toolchain: Toolchain, variant: Variant, options: Options, own: bool
 ) -> Outcome | None:
-    outcome = fitter.runner_on(toolchain).run(variant, gramine_stats=own)
+    outcome = repairer.runner_on(toolchain).run(variant, gramine_stats=own)
     if outcome.failure:
         cause = options.with_log(outcome.failure.cause, "counting", outcome.log)
         options.note(f"The run that counts exits failed: {cause}.")
@@ -72,23 +72,23 @@ def with_kinds(own: Outcome, emulated: Outcome, may_miss_threads: bool) -> Outco
     return own.model_copy(update={"counts": counts, "warnings": [_RAW_CALLS] * inflated})
 
 
-def count_apart(fitter: Fitter, variant: Variant, options: Options) -> Outcome | None:
+def count_apart(repairer: Repairer, variant: Variant, options: Options) -> Outcome | None:
     """The counts alone; None if there is no need or no way."""
-    toolchain, own, emulated = fitter.toolchain, None, None
+    toolchain, own, emulated = repairer.toolchain, None, None
     counter = toolchain.counter or (toolchain.gramine if toolchain.device.as_hardware else None)
     if not (counter and options.counts):
         return None
-    server = not fitter.program.executor.load.ends_by_itself
-    exitless = bool(fitter.runner.launcher.settings(variant).rpc_threads)
+    server = not repairer.program.executor.load.ends_by_itself
+    exitless = bool(repairer.runner.launcher.settings(variant).rpc_threads)
     if problem := why_no_statistics(counter, server, exitless):
         options.note(problem)
     else:
-        own = _count(fitter, replace(toolchain, gramine=counter), variant, options, own=True)
+        own = _count(repairer, replace(toolchain, gramine=counter), variant, options, own=True)
     if problem := cannot_emulate():
         options.note(f"Exits are not told apart by kind, so some advice is missing: {problem}.")
     elif own or toolchain.device.as_hardware:
         device = Device(Evidence.EMULATED, toolchain.device.profile, exinfo=toolchain.device.exinfo)
-        emulated = _count(fitter, replace(toolchain, device=device), variant, options, own=False)
+        emulated = _count(repairer, replace(toolchain, device=device), variant, options, own=False)
     if own and emulated:  # SIGUSR1 sums all of a server's threads
-        return with_kinds(own, emulated, fitter.program.footprint.threads > 1 and not server)
+        return with_kinds(own, emulated, repairer.program.footprint.threads > 1 and not server)
     return own or emulated

@@ -4,12 +4,12 @@ from exitcost.analysis.summary import Summary
 from exitcost.core.counts import Served
 from exitcost.core.failure import Refused
 from exitcost.estimation.estimate import estimate
-from exitcost.experiments.planning import Plan
+from exitcost.experiments.planning import RunPlan
 from exitcost.results.runs import Outcome
 from exitcost.tracing.footprint import Footprint
 
 
-def estimated(each: Plan, footprint: Footprint, native: Summary) -> Outcome:
+def estimated(each: RunPlan, footprint: Footprint, native: Summary) -> Outcome:
     """From the trace and the native time."""
     known = each.configuration
     # The trace holds the load that its client got through, which need not be the timed one.

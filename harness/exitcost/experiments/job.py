@@ -7,15 +7,15 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from exitcost.analysis.summary import Summary
-from exitcost.analysis.targets import Target
 from exitcost.errors import ExitcostError
 from exitcost.experiments.opening import open_bench
-from exitcost.experiments.options import Options
 from exitcost.experiments.settling import settle
 from exitcost.host.gramine import find_gramine
 from exitcost.host.machine import hardware_problem
-from exitcost.manifests.user import UserManifest
+from exitcost.options import Options
 from exitcost.running.launcher import Variant
+from exitcost.user_manifests.source import UserManifest
+from exitcost.verdicts.targets import Target
 from exitcost.workloads.catalog import MissingProgram
 from exitcost.workloads.model import Workload
 

@@ -6,23 +6,23 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from exitcost.core.failure_log import ProgramError
+from exitcost.diagnosis.signs import telling_lines
 from exitcost.errors import ExitcostError
+from exitcost.execution.logs import failure_log
 from exitcost.experiments.bench import Bench
-from exitcost.experiments.options import Options
 from exitcost.host.gramine import debug_gramine, find_gramine
 from exitcost.host.hyperfine import find_hyperfine
-from exitcost.manifests.user import UserManifest
+from exitcost.options import Options
 from exitcost.results.store import Store
 from exitcost.running.device import choose_device
-from exitcost.running.diagnose import telling_lines
 from exitcost.running.executor import Executor
-from exitcost.running.fitting import Fitter
 from exitcost.running.launcher import Toolchain
-from exitcost.running.logs import failure_log
 from exitcost.running.program import learn_program
+from exitcost.running.repairer import Repairer
 from exitcost.running.starting import StartingState, work_folder
 from exitcost.support.files import is_within
 from exitcost.tracing.strace import strace_problem
+from exitcost.user_manifests.source import UserManifest
 from exitcost.workloads.model import Workload
 from exitcost.workloads.staging import stage_workload
 
@@ -117,4 +117,4 @@ def open_bench(
             options.note(f"{workload.name} exits with code {code} natively; every mode must too.")
         if device.reason:
             options.note(f"SGX figures are {device.evidence}: {device.reason}.")
-        yield Bench(Fitter(program, toolchain, manifest, production), options)
+        yield Bench(Repairer(program, toolchain, manifest, production), options)

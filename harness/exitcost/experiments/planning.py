@@ -21,7 +21,7 @@ from exitcost.tracing.strace import strace_problem
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """`manifest` is the public form of its manifest, and `skipped` says why it cannot run here."""
 
     variant: Variant
@@ -66,7 +66,7 @@ def _workload_key(program: Program, cpus: frozenset[int] | None) -> str:
 
 def plan(
     program: Program, launcher: Launcher, variant: Variant, stage: str, cpus: frozenset[int] | None
-) -> Plan:
+) -> RunPlan:
     """With the manifest as it stands."""
     mode, toolchain, staged, host = (
         variant.mode,
@@ -116,4 +116,4 @@ def plan(
             update={"requests": footprint.requests, "load_s": footprint.load_s}
         ),
     )
-    return Plan(variant, configuration, public_text, protection, skipped)
+    return RunPlan(variant, configuration, public_text, protection, skipped)

@@ -6,18 +6,18 @@ from exitcost.analysis.summaries import pick_rows, summarise
 from exitcost.analysis.summary import Summary
 from exitcost.core.terms import RunKind
 from exitcost.experiments.estimating import estimated
-from exitcost.experiments.planning import Plan
+from exitcost.experiments.planning import RunPlan
 from exitcost.results.runs import Outcome, RunRecord
 from exitcost.tracing.footprint import Footprint
 
 
-def unstored(plan: Plan, outcome: Outcome, kind: RunKind = RunKind.RUN) -> RunRecord:
+def unstored(plan: RunPlan, outcome: Outcome, kind: RunKind = RunKind.RUN) -> RunRecord:
     """As if it were of the first round."""
     return RunRecord(plan.configuration, kind, 0, "", outcome)
 
 
 def provisional_rows(
-    plans: Sequence[Plan], runs: Iterable[RunRecord], footprint: Footprint
+    plans: Sequence[RunPlan], runs: Iterable[RunRecord], footprint: Footprint
 ) -> list[Summary]:
     """Those that have any run or an estimate. The first plan is the native one."""
     keys = dict.fromkeys(each.configuration.key for each in plans)

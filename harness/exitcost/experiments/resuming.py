@@ -5,9 +5,9 @@ from dataclasses import replace
 from statistics import median
 
 from exitcost.core.terms import Mode, RunKind
-from exitcost.experiments.options import Options
-from exitcost.experiments.planning import Plan
-from exitcost.experiments.recorder import Recorder
+from exitcost.experiments.planning import RunPlan
+from exitcost.experiments.writer import RunWriter
+from exitcost.options import Options
 from exitcost.results.runs import Outcome, RunRecord, stage_name
 from exitcost.running.runner import Runner
 
@@ -45,18 +45,18 @@ class Resumption:
         self._stages: dict[str, str] = {}
         self._fresh: list[Outcome] = []
 
-    def stage_for(self, native: Plan, runner: Runner) -> str:
+    def stage_for(self, native: RunPlan, runner: Runner) -> str:
         """The stage that this command's runs go to, in place of that of `native`."""
         first_stage = native.configuration.first_stage
         if first_stage not in self._stages:
             self._stages[first_stage] = self._choose(native, runner)
         return self._stages[first_stage]
 
-    def _choose(self, native: Plan, runner: Runner) -> str:
-        now, recorder = native.configuration, Recorder(self._options)
+    def _choose(self, native: RunPlan, runner: Runner) -> str:
+        now, writer = native.configuration, RunWriter(self._options)
         earlier = [
             run
-            for run in recorder.runs()
+            for run in writer.runs()
             if (run.configuration.series, run.configuration.first_stage)
             == (now.series, now.first_stage)
         ]
@@ -74,7 +74,7 @@ class Resumption:
             stage = stage_name(now.first_stage, attempt)
             resumed = replace(native, configuration=now.model_copy(update={"stage": stage}))
             for number, outcome in enumerate(self._fresh):
-                recorder.add(resumed, RunKind.RECHECK, number, outcome)
+                writer.add(resumed, RunKind.RECHECK, number, outcome)
             return stage
         if stored:
             self._options.note(
@@ -83,7 +83,7 @@ class Resumption:
             )
         return stage_name(now.first_stage, attempt + 1)
 
-    def _still_hold(self, stored: Sequence[RunRecord], native: Plan, runner: Runner) -> bool:
+    def _still_hold(self, stored: Sequence[RunRecord], native: RunPlan, runner: Runner) -> bool:
         """The fresh runs serve every stage of the command."""
         now, outcomes = native.configuration, [run.outcome for run in stored]
         if (stored[0].configuration.native_exit_code or 0) != now.native_exit_code:

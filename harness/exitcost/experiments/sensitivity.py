@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from exitcost.core.terms import RunKind
 from exitcost.core.usage import CACHED
-from exitcost.experiments.planning import Plan
-from exitcost.experiments.recorder import Recorder
+from exitcost.experiments.planning import RunPlan
+from exitcost.experiments.writer import RunWriter
+from exitcost.host.memory_watch import MemoryWatch, small_pages
 from exitcost.host.speculation import store_bypass_disabled, store_bypass_problem
 from exitcost.host.speed import measure_speed
 from exitcost.results.runs import Outcome
-from exitcost.running.memory_watch import MemoryWatch, small_pages
 from exitcost.running.runner import Runner
 
 _BUDGET, _PROBES_S = 0.25, 0.15
@@ -20,8 +20,8 @@ _REPEATED_IN_ROUNDS = {RunKind.SPEED: 10, RunKind.STORE_BYPASS: 10, RunKind.MEMO
 class Sensitivity:
     """Each kind is run after the first round, and after later ones while there is time for it."""
 
-    def __init__(self, runner: Runner, native: Plan, recorder: Recorder, began: float) -> None:
-        self._runner, self._native, self._recorder = runner, native, recorder
+    def __init__(self, runner: Runner, native: RunPlan, writer: RunWriter, began: float) -> None:
+        self._runner, self._native, self._writer = runner, native, writer
         self._began, self._spent_s = began, 0.0
         self._took_s: dict[RunKind, float] = {}
         self._kinds: dict[RunKind, Callable[[], Outcome]] = {
@@ -54,18 +54,18 @@ class Sensitivity:
         for kind in self._kinds:
             each_s = self._took_s.get(kind, _PROBES_S if kind == RunKind.SPEED else native_s)
             due = range(rounds.start, min(rounds.stop, _REPEATED_IN_ROUNDS[kind]))
-            all_s += each_s * self._recorder.missing(self._native, kind, due)
-            first_s += each_s * (0 in due and not self._recorder.has(self._native, kind, 0))
+            all_s += each_s * self._writer.missing(self._native, kind, due)
+            first_s += each_s * (0 in due and not self._writer.has(self._native, kind, 0))
         return max(first_s, min(all_s, self._room_s() + _BUDGET * others_s))
 
     def after_round(self, number: int, resumed: bool) -> None:
         """A `resumed` round is one that the store had already."""
         for kind in list(self._kinds)[:: -1 if number % 2 else 1]:  # each gets its turn first
             again = number < _REPEATED_IN_ROUNDS[kind] and not resumed and self._affordable(kind)
-            if (again or not number) and not self._recorder.has(self._native, kind, number):
+            if (again or not number) and not self._writer.has(self._native, kind, number):
                 began = time.monotonic()
                 outcome = self._kinds[kind]()
                 self._took_s[kind] = took_s = time.monotonic() - began
                 self._spent_s += took_s
                 timed = outcome.model_copy(update={"wall_s": took_s})
-                self._recorder.add(self._native, kind, number, timed)
+                self._writer.add(self._native, kind, number, timed)

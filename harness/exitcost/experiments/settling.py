@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from exitcost.analysis.summaries import pick_rows, siblings
 from exitcost.analysis.summary import Summary
-from exitcost.analysis.targets import Target, Verdict, exit_code, judge_all
 from exitcost.core.terms import ExitCode, Mode
 from exitcost.experiments.bench import Bench
-from exitcost.experiments.options import Options
-from exitcost.experiments.pace import duration
+from exitcost.experiments.durations import duration
+from exitcost.options import Options
 from exitcost.results.store import Store
 from exitcost.running.launcher import Variant
+from exitcost.verdicts.targets import Target, Verdict, exit_code, judge_all
 
 LOOKS = (10, 24, 48, 96)
 """The counts of rounds at which the targets are judged again. Each look is another chance of a

@@ -6,17 +6,17 @@ from pathlib import Path
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence, Mode
 from exitcost.experiments.bench import Bench
-from exitcost.experiments.options import Options
-from exitcost.manifests.production.folder import Shipment, write_folder
-from exitcost.manifests.production.source import ProductionManifest
 from exitcost.manifests.risks import FLOCK
 from exitcost.manifests.sizing import stack_hazard
 from exitcost.manifests.standalone import Exporter
+from exitcost.options import Options
+from exitcost.production.folder import Shipment, write_folder
+from exitcost.production.source import ProductionManifest
 from exitcost.running.launcher import Variant
 
 
 @dataclass(frozen=True)
-class Trial:
+class Confirmation:
     """A run whose output was held to the native one. `failure` is its cause, if it failed."""
 
     mode: Mode
@@ -32,7 +32,7 @@ class Trial:
         )
 
 
-def verdicts(bench: Bench, settings: Settings, trials: list[Trial]) -> list[str]:
+def verdicts(bench: Bench, settings: Settings, trials: list[Confirmation]) -> list[str]:
     """A sentence for each, and a warning if they may have passed by luck."""
     size = bench.launcher.settings(Variant(Mode.SGX, settings)).enclave_size
     said = list(map(str, trials)) or ["It is not confirmed, as it has not run under Gramine."]
@@ -40,9 +40,9 @@ def verdicts(bench: Bench, settings: Settings, trials: list[Trial]) -> list[str]
     return said if failed else said + stack_hazard(bench.program.footprint, size)
 
 
-def confirm(bench: Bench, settings: Settings, options: Options) -> list[Trial]:
+def confirm(bench: Bench, settings: Settings, options: Options) -> list[Confirmation]:
     """Once in each mode that can run here, with any repairs."""
-    gramine, evidence = bench.fitter.toolchain.gramine, bench.fitter.toolchain.device.evidence
+    gramine, evidence = bench.repairer.toolchain.gramine, bench.repairer.toolchain.device.evidence
     usable = {
         Mode.DIRECT: gramine and gramine.supports(Mode.DIRECT),
         Mode.SGX: evidence != Evidence.ESTIMATED,
@@ -50,12 +50,14 @@ def confirm(bench: Bench, settings: Settings, options: Options) -> list[Trial]:
     trials = []
     for mode in filter(usable.get, usable):
         options.progress(f"{bench.program.staged.workload.name}: confirming the manifest ({mode})")
-        outcome = bench.fitter.confirm(variant := Variant(mode, settings))
+        outcome = bench.repairer.confirm(variant := Variant(mode, settings))
         cause = outcome.failure.cause if outcome.failure else None
         locks = bench.program.footprint.whole.calls["flock"]
         if cause and locks and not bench.launcher.settings(variant).get(FLOCK):
             cause += f"; it calls flock, which --set {FLOCK}=true allows and the banner then names"
-        trials.append(Trial(mode, evidence, cause and options.with_log(cause, mode, outcome.log)))
+        trials.append(
+            Confirmation(mode, evidence, cause and options.with_log(cause, mode, outcome.log))
+        )
     return trials
 
 
@@ -70,7 +72,7 @@ def exporter(bench: Bench, folder: Path, stem: str) -> Exporter:
     return Exporter(bench.launcher.source, bench.program.staged, folder, stem)
 
 
-def ship(bench: Bench, settings: Settings, folder: Path, trials: list[Trial]) -> Shipment:
+def ship(bench: Bench, settings: Settings, folder: Path, trials: list[Confirmation]) -> Shipment:
     """For a bench that was opened for production."""
     source, native = bench.launcher.source, bench.program.reference.first.execution
     assert isinstance(source, ProductionManifest)

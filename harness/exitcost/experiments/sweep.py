@@ -4,15 +4,15 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from exitcost.analysis.targets import Target
 from exitcost.core.setting_values import checked_settings
 from exitcost.core.settings import ENCLAVE_SIZE, RPC_THREADS, Settings, Value, affects_direct
 from exitcost.core.terms import Mode
 from exitcost.errors import ExitcostError
 from exitcost.experiments.job import Job, ManifestFile, last_for_real
-from exitcost.model.profile import Profile, load_profile
+from exitcost.model.machine_profile import MachineProfile, load_machine_profile
 from exitcost.model.startup import startup_seconds
 from exitcost.running.launcher import Variant
+from exitcost.verdicts.targets import Target
 from exitcost.workloads.model import Knob, Workload
 
 Axes = Mapping[str, Sequence[Value | Knob]]
@@ -85,9 +85,9 @@ def plan_grid(
     return last_for_real(jobs)
 
 
-def expected_seconds(jobs: Sequence[Job], profile: Profile) -> float:
+def expected_seconds(jobs: Sequence[Job], profile: MachineProfile) -> float:
     """A rough length. Nothing has been run, so the program is taken to need ASSUMED_RUN_S."""
-    total, free = 0.0, load_profile("none")
+    total, free = 0.0, load_machine_profile("none")
     for job, variant in ((each, v) for each in jobs for v in each.variants):
         total += job.runs * ASSUMED_RUN_S
         if variant.mode != Mode.NATIVE:

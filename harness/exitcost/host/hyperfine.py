@@ -13,7 +13,7 @@ from typing import Any
 from exitcost.core.usage import Cpu
 from exitcost.errors import ExitcostError
 from exitcost.host.compiler import compiled, find_compiler
-from exitcost.support.files import RESOURCES
+from exitcost.support.files import C_SOURCES
 from exitcost.support.process import capture
 
 _OLDEST = (1, 15)
@@ -47,7 +47,7 @@ class Hyperfine:
 
 
 class Stopwatch(Hyperfine):
-    """harness/stopwatch, which writes what hyperfine would."""
+    """harness/c/tools/stopwatch, which writes what hyperfine would."""
 
     def command(self, argv: Sequence[str], export: Path) -> list[str]:
         return [self.path, str(export), *argv]
@@ -70,7 +70,7 @@ def find_hyperfine() -> Hyperfine:
         raise ExitcostError(
             "Timing needs hyperfine 1.15 or later, or a C compiler. Install either of them."
         )
-    program = compiled(RESOURCES / "harness" / "stopwatch", "stopwatch")
+    program = compiled(C_SOURCES / "tools/stopwatch", "stopwatch")
     return Stopwatch(str(program), "replaced by exitcost's stopwatch")
 
 

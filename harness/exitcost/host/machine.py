@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.host.obstacles import emulator_obstacle, hardware_obstacle
 from exitcost.host.survey import cpu_info, read_machine, read_text
 from exitcost.support.files import digest
@@ -23,7 +23,7 @@ def memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-class Host(Record):
+class Host(FrozenModel):
     """What results record about the machine. `id` tells machines apart without naming them."""
 
     id: str

@@ -4,7 +4,7 @@ import errno
 import os
 from dataclasses import dataclass
 
-from exitcost.host.survey import DEVICE, DeviceFile, Machine
+from exitcost.host.survey import DEVICE, DeviceFile, HostSurvey
 
 PASS_DEVICE = f"start the container with `--device {DEVICE}`"
 ALLOW_EXEC = "run `sudo mount -o remount,exec /dev`"
@@ -65,7 +65,7 @@ def _closed(device: DeviceFile, container: bool) -> Obstacle:
     return Obstacle(cause + "you are not in", fix)
 
 
-def _absent(machine: Machine) -> Obstacle:
+def _absent(machine: HostSurvey) -> Obstacle:
     cpu = machine.cpu
     if machine.driver_loaded:
         fix = PASS_DEVICE if machine.container else "bind it into this sandbox or container"
@@ -93,7 +93,7 @@ def _absent(machine: Machine) -> Obstacle:
     )
 
 
-def hardware_obstacle(machine: Machine) -> Obstacle | None:
+def hardware_obstacle(machine: HostSurvey) -> Obstacle | None:
     """For gramine-sgx on the CPU's own SGX."""
     if not (device := machine.device):
         return _absent(machine)
@@ -108,12 +108,12 @@ def hardware_obstacle(machine: Machine) -> Obstacle | None:
     return None
 
 
-def direct_obstacle(machine: Machine) -> Obstacle | None:
+def direct_obstacle(machine: HostSurvey) -> Obstacle | None:
     """For gramine-direct, which turns address randomisation off."""
     return None if machine.can_fix_addresses else Obstacle(_NO_PERSONALITY, ALLOW_PERSONALITY)
 
 
-def emulator_obstacle(machine: Machine) -> str | None:
+def emulator_obstacle(machine: HostSurvey) -> str | None:
     """For gramine-sgx on the emulator."""
     if machine.architecture != "x86_64":
         return "the emulator needs an x86-64 machine"

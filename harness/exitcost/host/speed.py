@@ -1,4 +1,4 @@
-"""How fast this machine is, by the probes in harness/probes."""
+"""How fast this machine is, by the probes in harness/c/tools/probes."""
 
 import ctypes
 import time
@@ -10,7 +10,7 @@ from exitcost.errors import ExitcostError
 from exitcost.host.compiler import shared_library
 from exitcost.host.quota import throttled_seconds
 from exitcost.host.speculation import store_bypass_disabled, store_bypass_problem
-from exitcost.support.files import RESOURCES
+from exitcost.support.files import C_SOURCES
 
 _SLICES = 7
 _SHORTEST_S = 0.05
@@ -21,7 +21,7 @@ _SHORTEST_S = 0.05
 def probes() -> ctypes.CDLL | None:
     """Built on first use; None if they cannot be."""
     try:
-        return ctypes.CDLL(str(shared_library(RESOURCES / "harness" / "probes", "probes.so")))
+        return ctypes.CDLL(str(shared_library(C_SOURCES / "tools/probes", "probes.so")))
     except (ExitcostError, OSError):
         return None
 

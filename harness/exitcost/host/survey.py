@@ -36,7 +36,7 @@ class DeviceFile:
 
 
 @dataclass(frozen=True)
-class Machine:
+class HostSurvey:
     """`cpu` is None where CPUID cannot be asked. `flags` are those that the kernel left on."""
 
     cpu: Processor | None
@@ -147,10 +147,10 @@ def _distribution() -> str:
 
 
 @cache
-def read_machine() -> Machine:
+def read_machine() -> HostSurvey:
     """This one."""
     nodes = Path("/sys/devices/system/node").glob("node*/x86/sgx_total_bytes")
-    return Machine(
+    return HostSurvey(
         cpu=read_processor(),
         flags=frozenset(cpu_info("flags").split()),
         kernel=tuple(map(int, re.findall(r"\d+", platform.release())[:2])),

@@ -39,7 +39,7 @@ def _real_paths(paths: Iterable[str | Path]) -> list[str]:
     return sorted(found)
 
 
-class Plan:
+class MountPlan:
     """The mounts that make a view, parents first. Making a plan fills the store."""
 
     def __init__(

@@ -15,7 +15,7 @@ from typing import Self
 
 from exitcost.errors import ExitcostError
 from exitcost.isolation.layers import Changes, Layers
-from exitcost.isolation.plan import Plan
+from exitcost.isolation.plan import MountPlan
 from exitcost.support.files import discard
 from exitcost.support.process import capture, start_script
 
@@ -110,7 +110,7 @@ class PrivateView:
                 raise ExitcostError(f"{self._store} is not empty. Use a new folder for each view.")
             privileged = _is_privileged(self._store)
             step = "mount"
-            plan = Plan(self._store, privileged, *self._wishes)
+            plan = MountPlan(self._store, privileged, *self._wishes)
         except OSError as error:
             raise _refusal(step, error.errno, self._store) from None
         with start_script(

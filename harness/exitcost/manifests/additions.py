@@ -15,7 +15,7 @@ from exitcost.errors import ExitcostError
 from exitcost.host.compiler import shared_library
 from exitcost.host.gramine import Gramine
 from exitcost.manifests.bytecode import bytecode_folder
-from exitcost.support.files import RESOURCES, is_within, unused_path
+from exitcost.support.files import C_SOURCES, is_within, unused_path
 from exitcost.support.sizes import KIB, PAGE, parse_size, power_of_two
 from exitcost.tracing.footprint import Footprint
 
@@ -26,7 +26,7 @@ SPARE_TMPFS = f"{HELPERS}/tmp"
 _COPIES = f"{HELPERS}/copies"
 LIBGOMP = "libgomp.so.1"
 
-Place = Callable[[Path], str]
+HelperPath = Callable[[Path], str]
 """Given a helper in our cache, the host path by which the manifest names it."""
 
 
@@ -50,7 +50,7 @@ def _same(helper: Path, copy: Path) -> bool:
     )
 
 
-def copied_to(folder: Path | None) -> Place:
+def copied_to(folder: Path | None) -> HelperPath:
     """Copies for the user to keep, which replace nothing. Without a folder, the cache's own."""
 
     def place(helper: Path) -> str:
@@ -100,21 +100,21 @@ def additions(
     footprint: Footprint,
     gramine: Gramine | None,
     env: Mapping[str, object],
-    place: Place,
+    place: HelperPath,
 ) -> Additions:
     """Paths in `settings` are relative to `directory`. `env` is the manifest's so far."""
     added: dict[str, str] = {}
     libraries, folders, tmpfs = [], [], settings.paths(keys.TMPFS, directory)
     if settings.paths(keys.IN_MEMORY, directory):
         added |= _kept_in_memory(settings, directory, footprint)
-        libraries.append(shared_library(RESOURCES / "harness" / "keepfiles", "libkeepfiles.so"))
+        libraries.append(shared_library(C_SOURCES / "enclave/keepfiles", "libkeepfiles.so"))
         tmpfs.append(_COPIES)
     if settings.stdio_buffer:
         added["BIGBUFFERS_SIZE"] = str(settings.stdio_buffer)
-        libraries.append(shared_library(RESOURCES / "harness" / "stdio", "libbigbuffers.so"))
+        libraries.append(shared_library(C_SOURCES / "enclave/stdio", "libbigbuffers.so"))
     if cache := parse_size(settings.get(keys.SQLITE_CACHE, 0)) // KIB:
         added["SQLITECACHE_KIB"] = str(cache)
-        libraries.append(shared_library(RESOURCES / "harness" / "sqlite", "libsqlitecache.so"))
+        libraries.append(shared_library(C_SOURCES / "enclave/sqlite", "libsqlitecache.so"))
     if settings.get(keys.PATCHED_LIBGOMP):
         if not (gramine and has_patched_libgomp(gramine)):
             raise ExitcostError(

@@ -16,7 +16,7 @@ from exitcost.workloads.staging import StagedWorkload
 
 PUBLIC_KEY = b"exitcost-no-key!"
 VARIABLES_FILE = "variables.env"
-"""Within the encrypted folder. harness/starter/starter.c reads it, and gives its format."""
+"""Within the encrypted folder. harness/c/enclave/starter reads it, and gives its format."""
 
 
 def encrypted_folder(staged: StagedWorkload) -> Path:

@@ -8,10 +8,10 @@ from typing import Any
 from exitcost.manifests.checks import file_path
 from exitcost.support.files import is_within
 
-Table = dict[str, Any]
+TomlTable = dict[str, Any]
 
 
-def put(table: Table, key: str, value: object) -> None:
+def put(table: TomlTable, key: str, value: object) -> None:
     """Set a dotted key."""
     *parents, last = key.split(".")
     for name in parents:
@@ -19,7 +19,7 @@ def put(table: Table, key: str, value: object) -> None:
     table[last] = value
 
 
-def take(table: Table, key: str) -> Any:
+def take(table: TomlTable, key: str) -> Any:
     """Remove a dotted key, and give its value or None."""
     *parents, last = key.split(".")
     for name in parents:
@@ -27,14 +27,14 @@ def take(table: Table, key: str) -> Any:
     return table.pop(last, None)
 
 
-def add(table: Table, key: str, *entries: object) -> None:
+def add(table: TomlTable, key: str, *entries: object) -> None:
     """Lengthen a list, which need not exist yet."""
     section, _, name = key.partition(".")
     table.setdefault(section, {}).setdefault(name, []).extend(entries)
 
 
 def views(
-    table: Table, directory: Path, host: str, resolve: Callable[[Path], str] = os.path.normpath
+    table: TomlTable, directory: Path, host: str, resolve: Callable[[Path], str] = os.path.normpath
 ) -> dict[str, str]:
     """Each path at which a plain mount shows a host file, and its URI there. The closest first."""
     root = {"uri": "file:.", **table.get("fs", {}).get("root", {}), "path": "/"}

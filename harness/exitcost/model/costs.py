@@ -8,7 +8,7 @@ from typing import Annotated, Generic, TypeVar
 from pydantic import ConfigDict, Field
 
 from exitcost.core.counts import Counts, Facts
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 
 
 class Part(StrEnum):
@@ -50,7 +50,7 @@ def _ocalls(*kinds: str) -> Callable[[Counts], float]:
     return lambda counts: sum(counts.ocalls.get(kind, 0) for kind in kinds)
 
 
-class Prices(Record):
+class Prices(FrozenModel):
     """What SGX charges, in microseconds: a profile's `cost_us`. docs/emulator.md explains each."""
 
     model_config = ConfigDict(extra="forbid")

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 from exitcost.host.cpu import HYPER_V
-from exitcost.host.survey import Machine
-from exitcost.model.profile import Profile, load_profile, profile_names
+from exitcost.host.survey import HostSurvey
+from exitcost.model.machine_profile import MachineProfile, load_machine_profile, profile_names
 
 _EARLY_SGX2 = {0x6A, 0x6C, 0x7A, 0x7D, 0x7E, 0x9D, 0xA7}
 """The models of family 6 that are Ice Lake, Gemini Lake or Rocket Lake."""
 
 
-def _nearest(machine: Machine) -> str:
+def _nearest(machine: HostSurvey) -> str:
     cpu = machine.cpu
     azure = cpu and cpu.hypervisor == HYPER_V
     if machine.generation < 2:
@@ -20,16 +20,16 @@ def _nearest(machine: Machine) -> str:
     return "azure-dcsv3" if azure else "icelake"
 
 
-def _calibrated(machine: Machine, profiles: Iterable[Profile]) -> Profile | None:
+def _calibrated(machine: HostSurvey, profiles: Iterable[MachineProfile]) -> MachineProfile | None:
     kind = machine.cpu and machine.cpu.kind
     return next((each for each in profiles if kind and each.calibrated_on == kind), None)
 
 
-def profile_for(machine: Machine, asked: Profile) -> Profile:
+def profile_for(machine: HostSurvey, asked: MachineProfile) -> MachineProfile:
     """The machine's own EPC, EDMM and clock, with the prices asked for or else the nearest."""
     if asked.automatic:
-        built_in = map(load_profile, profile_names())
-        asked = _calibrated(machine, built_in) or load_profile(_nearest(machine))
+        built_in = map(load_machine_profile, profile_names())
+        asked = _calibrated(machine, built_in) or load_machine_profile(_nearest(machine))
     own = {
         "epc_size": machine.epc_bytes or asked.epc_size,
         "edmm": machine.edmm,

@@ -7,15 +7,15 @@ from functools import cache, partial
 from statistics import median, stdev
 
 from exitcost.core.counts import Counts, Facts
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence
 from exitcost.core.usage import CACHED, Cpu, HostSpeed, MemorySample, Usage
 from exitcost.model import enclave_code
 from exitcost.model.costs import Part, Parts, sgx_seconds
 from exitcost.model.enclave_code import Amount, noise_of
+from exitcost.model.machine_profile import DEFAULT_PROFILE, MachineProfile, load_machine_profile
 from exitcost.model.native import NativeRun, Scale, native_run
-from exitcost.model.profile import DEFAULT_PROFILE, Profile, load_profile
 from exitcost.model.software import gramine_seconds
 
 BUSY_SHARE = 0.3
@@ -32,7 +32,7 @@ _SOFTWARE = (Part.LIBRARY_OS, Part.FILES, Part.MANIFEST, Part.PIPES, Part.PROGRA
 _NOT_ADDED = (Part.NATIVE, Part.UNEXPLAINED)
 
 
-class Prediction(Record):
+class Prediction(FrozenModel):
     """`parts` add up to `slowdown`. Times are on that machine; for a server, of one request."""
 
     machine: str
@@ -91,8 +91,8 @@ class Enclave:
 
 
 @cache
-def _reference() -> Profile:
-    return load_profile(DEFAULT_PROFILE)
+def _reference() -> MachineProfile:
+    return load_machine_profile(DEFAULT_PROFILE)
 
 
 def _user_times(runs: Mapping[int, Usage], native: Mapping[int, Usage]) -> list[tuple[float, ...]]:
@@ -101,7 +101,7 @@ def _user_times(runs: Mapping[int, Usage], native: Mapping[int, Usage]) -> list[
     return [tuple(run.program.user / run.requests for run in pair) for pair in pairs]
 
 
-def _store_bypass(baseline: Baseline, target: Profile) -> Amount:
+def _store_bypass(baseline: Baseline, target: MachineProfile) -> Amount:
     """From all CPU time, which is exact where its split into user and kernel is sampled."""
     plain, slowed = (
         [run.program.total / run.requests for run in runs.values()]
@@ -155,7 +155,7 @@ def _gramine(enclave: Enclave, baseline: Baseline) -> dict[Part, Amount]:
     return {part: whole * (seconds / total if total else 1) for part, seconds in modelled.items()}
 
 
-def _priced(enclave: Enclave, target: Profile) -> dict[Part, Amount]:
+def _priced(enclave: Enclave, target: MachineProfile) -> dict[Part, Amount]:
     """Counts times the target's prices, whatever the emulator needed for them here."""
     loose = _ESTIMATED if enclave.evidence == Evidence.ESTIMATED else 1
     return {
@@ -168,7 +168,7 @@ def _priced(enclave: Enclave, target: Profile) -> dict[Part, Amount]:
     }
 
 
-def _memory(facts: Facts, baseline: Baseline, target: Profile) -> Amount:
+def _memory(facts: Facts, baseline: Baseline, target: MachineProfile) -> Amount:
     table = (_reference() if target.random_reads is None else target).random_reads or {}
     if baseline.memory is None and facts.memory > CACHED:
         worst = max(table.values(), default=1) - 1
@@ -178,7 +178,7 @@ def _memory(facts: Facts, baseline: Baseline, target: Profile) -> Amount:
     return Amount.within(share, target.doubt.get(Part.MEMORY_ENCRYPTION, _MEMORY))
 
 
-def _unseen_paging(enclave: Enclave, baseline: Baseline, target: Profile) -> Amount:
+def _unseen_paging(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Amount:
     """Seconds for each second of user time here, where the emulator did not page."""
     unseen = enclave.evidence == Evidence.ESTIMATED or enclave.settings.edmm
     if not (unseen and target.epc_size) or enclave.counts.aex_by_cause.get("paging"):
@@ -189,7 +189,7 @@ def _unseen_paging(enclave: Enclave, baseline: Baseline, target: Profile) -> Amo
     return replace(Amount.within(seconds, _UNSEEN_PAGING), note=note if seconds else None)
 
 
-def _unseen_clock(enclave: Enclave, target: Profile) -> Amount:
+def _unseen_clock(enclave: Enclave, target: MachineProfile) -> Amount:
     """A trace does not show clock reads. A server often makes one or two for each system call."""
     if target.fast_clock or enclave.evidence != Evidence.ESTIMATED:
         return Amount(0, 0, 0)
@@ -197,7 +197,7 @@ def _unseen_clock(enclave: Enclave, target: Profile) -> Amount:
     return Amount(0, 0, most, f"On {target.name}, only the range allows for reading the clock.")
 
 
-def _smallest_size(enclave: Enclave, target: Profile) -> str | None:
+def _smallest_size(enclave: Enclave, target: MachineProfile) -> str | None:
     """Without EDMM all of an enclave enters the EPC, though only what is used has to stay."""
     facts, settings = enclave.facts, enclave.settings
     used = min(settings.enclave_size, facts.memory - facts.reserved)
@@ -245,7 +245,7 @@ def _speed_error(native: NativeRun, doubt: float) -> float:
     return math.log(slower.seconds() / native.seconds())
 
 
-def _notes(enclave: Enclave, target: Profile, probed: bool, crowded: bool) -> list[str]:
+def _notes(enclave: Enclave, target: MachineProfile, probed: bool, crowded: bool) -> list[str]:
     found = {
         "This host's speed is unknown, as the probes need a C compiler.": not probed,
         f"The profile {target.name} has no probe times, so it is taken to be as fast as "
@@ -257,7 +257,7 @@ def _notes(enclave: Enclave, target: Profile, probed: bool, crowded: bool) -> li
     return [text for text, applies in found.items() if applies]
 
 
-def predict(enclave: Enclave, baseline: Baseline, target: Profile) -> Prediction:
+def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Prediction:
     """Pure arithmetic on what was stored."""
     facts, runs = enclave.facts, list(baseline.runs.values())
     speeds = target.native_ns or _reference().native_ns

@@ -2,7 +2,7 @@
 
 from exitcost.core.counts import Counts, Facts
 from exitcost.core.settings import Settings
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.software import added_seconds
 from exitcost.support.sizes import KIB, MIB, PAGE
 
@@ -11,7 +11,9 @@ SLOT_BYTES = 360 * KIB
 _LIBC_HASHED = 6 * MIB
 
 
-def enclave_pages(settings: Settings, profile: Profile, enclaves: int, touched: int) -> Counts:
+def enclave_pages(
+    settings: Settings, profile: MachineProfile, enclaves: int, touched: int
+) -> Counts:
     """The page operations of building `enclaves`, whose programs touch `touched` pages in all."""
     measured = enclaves * ((settings.max_threads * SLOT_BYTES + MIB) // PAGE)
     added = measured if settings.edmm else enclaves * (settings.enclave_size // PAGE)
@@ -27,7 +29,7 @@ def enclave_pages(settings: Settings, profile: Profile, enclaves: int, touched: 
     )
 
 
-def startup_seconds(settings: Settings, profile: Profile, host_slowness: float = 1) -> float:
+def startup_seconds(settings: Settings, profile: MachineProfile, host_slowness: float = 1) -> float:
     """For one enclave."""
     idle = Facts(hashed_bytes=_LIBC_HASHED, host_slowness=host_slowness)
     return added_seconds(enclave_pages(settings, profile, 1, 0), idle, profile.cost_us)

@@ -17,7 +17,7 @@ from exitcost.core.identity import stage_key
 from exitcost.core.terms import Mode
 from exitcost.errors import ExitcostError
 from exitcost.experiments.job import Job, last_for_real
-from exitcost.experiments.options import Options
+from exitcost.options import Options
 from exitcost.remote.tasks import Answer, Task, answer_text, read_answer
 from exitcost.results.store import Store
 from exitcost.support.files import digest, replace_file

@@ -17,9 +17,9 @@ import orjson
 import exitcost
 from exitcost.core.failure_log import FailureLog
 from exitcost.errors import ExitcostError
-from exitcost.experiments.options import Options, Outlook
+from exitcost.options import Options, ProvisionalRows
 from exitcost.remote.tasks import Answer, Task, read_answer
-from exitcost.remote.worker import Request
+from exitcost.remote.worker import WorkerRequest
 from exitcost.results.lines import from_line, to_line
 from exitcost.results.store import Store
 from exitcost.support.process import last_line
@@ -38,10 +38,10 @@ _SSH_FAILED = 255
 _WORKER = """sh -c 'PATH="$PATH:$HOME/.local/bin"; exec exitcost worker'"""
 
 
-def _request(task: Task[object], options: Options, store: Store) -> Request:
+def _request(task: Task[object], options: Options, store: Store) -> WorkerRequest:
     workload = task.workload
     paths = [workload.directory / name for name in workload.files]
-    return Request(
+    return WorkerRequest(
         version=exitcost.__version__,
         kind=type(task).__name__,
         task=task.model_dump_json(),
@@ -81,7 +81,7 @@ def _receive(
         if kind == "record":
             store.append(from_line(orjson.loads(content), {}))
         elif kind == "outlook" and options.outlook:
-            options.outlook(Outlook.model_validate(json.loads(content)))
+            options.outlook(ProvisionalRows.model_validate(json.loads(content)))
         elif kind == "log":
             name, file_name, log = content[0], content[1], FailureLog.model_validate(content[2])
             options.excerpt(name, log.excerpt)

@@ -8,8 +8,8 @@ from typing import Any, Protocol, Self, TypeVar, get_type_hints
 from pydantic import TypeAdapter
 
 from exitcost.experiments.job import Job, run_job
-from exitcost.experiments.options import Options
-from exitcost.experiments.profiling import ProfileJob
+from exitcost.experiments.profile_job import ProfileJob
+from exitcost.options import Options
 from exitcost.tuning.job import TuneJob
 from exitcost.workloads.model import Workload
 

@@ -16,8 +16,8 @@ from pydantic import BaseModel, ValidationError
 import exitcost
 from exitcost.core.failure_log import FailureLog
 from exitcost.errors import ExitcostError
-from exitcost.experiments.options import Options, Outlook
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
+from exitcost.options import Options, ProvisionalRows
 from exitcost.remote.tasks import KINDS, Task, answer_text
 from exitcost.results.lines import from_line, to_line
 from exitcost.results.runs import RunRecord
@@ -26,7 +26,7 @@ from exitcost.running.device import SgxChoice
 from exitcost.support.files import digest
 
 
-class Request(BaseModel):
+class WorkerRequest(BaseModel):
     """A task with all that it needs. `records` are the runs that need not be repeated."""
 
     version: str
@@ -35,7 +35,7 @@ class Request(BaseModel):
     """As JSON."""
     out: Path
     """The caller's results folder, for messages."""
-    profile: Profile
+    profile: MachineProfile
     sgx: SgxChoice
     debug_gramine: Path | None
     cpus: frozenset[int] | None
@@ -50,7 +50,7 @@ def _send(kind: str, content: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def _send_outlook(outlook: Outlook) -> None:
+def _send_outlook(outlook: ProvisionalRows) -> None:
     _send("outlook", json.dumps(outlook.model_dump(mode="json")))  # keeps an infinity
 
 
@@ -66,7 +66,7 @@ def _lasting_folder(out: Path) -> Path:
     return Path(data, "exitcost", f"{log_folder_name(out.name)}-{digest(out)[:8]}")
 
 
-def _work(request: Request, task: Task[object], folder: Path) -> None:
+def _work(request: WorkerRequest, task: Task[object], folder: Path) -> None:
     store = Store(folder / "results")
     for record in request.records:
         store.append(from_line(orjson.loads(record), {}))
@@ -117,7 +117,7 @@ def serve() -> None:
     """Handle one request. Its runs do not stay behind."""
     _send("progress", "starting")
     try:
-        request = Request.model_validate_json(sys.stdin.buffer.readline())
+        request = WorkerRequest.model_validate_json(sys.stdin.buffer.readline())
         task = KINDS[request.kind].model_validate_json(request.task)
         understood = request.version == exitcost.__version__
     except (ValidationError, KeyError):

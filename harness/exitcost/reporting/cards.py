@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from exitcost.analysis.answers import Answer
+from exitcost.advice.answers import Answer
 from exitcost.analysis.breakdown import PARTS, PREDICTED_PARTS, largest_cost
 from exitcost.analysis.scaling import Scaling
 from exitcost.analysis.summaries import siblings
 from exitcost.analysis.summary import Summary
-from exitcost.analysis.targets import Judged, predicted_figure
 from exitcost.core.settings import describe
 from exitcost.core.terms import Mode
 from exitcost.reporting.tables import ratio, seconds, significant, title_of, tuning_verdict
 from exitcost.reporting.verdicts import figure_text, scaling_text
 from exitcost.results.tunings import TuningRecord
+from exitcost.verdicts.targets import Judged, predicted_figure
 
 
 @dataclass(frozen=True)

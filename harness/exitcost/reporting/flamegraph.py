@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from exitcost.core.attribution import Attribution, Origin, Site, Work
+from exitcost.core.attribution import Attribution, CallSite, Origin, Work
 from exitcost.core.terms import Mode
 from exitcost.reporting.markup import templates
 from exitcost.reporting.tables import seconds
@@ -64,7 +64,7 @@ def _line(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def stack_of(site: Site) -> Stack:
+def stack_of(site: CallSite) -> Stack:
     """The process, its frames, the call that they make, Gramine's frames, and the kind of work."""
     outside = [Box(str(f), Kind(f.origin)) for f in site.frames if f.origin != Origin.GRAMINE]
     inside = [Box(str(f), Kind.GRAMINE) for f in site.frames if f.origin == Origin.GRAMINE]

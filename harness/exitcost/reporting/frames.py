@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from exitcost.analysis.answers import by_workload
+from exitcost.advice.answers import by_workload
 from exitcost.analysis.breakdown import PARTS, breakdown
 from exitcost.analysis.summary import Summary
 from exitcost.core.counts import Served

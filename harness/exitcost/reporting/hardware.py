@@ -9,9 +9,9 @@ from exitcost.analysis.summary import Summary
 from exitcost.core.counts import Counts
 from exitcost.core.failure import FailureKind
 from exitcost.core.settings import describe
-from exitcost.host.survey import Machine
+from exitcost.host.survey import HostSurvey
+from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.prediction import Prediction
-from exitcost.model.profile import Profile
 from exitcost.reporting.markup import markdown_table, markdown_text
 from exitcost.reporting.report import machine_lines
 from exitcost.reporting.tables import UNKNOWN, Table, ratio, seconds
@@ -38,7 +38,7 @@ class Deviation:
 
 
 @dataclass(frozen=True)
-class Score:
+class PredictionScore:
     """The slowdown of one program, and its prediction with each of the two profiles."""
 
     run: str
@@ -52,10 +52,10 @@ class Score:
     cause: str | None
 
 
-def scores(pairs: Sequence[Pair]) -> list[Score]:
+def scores(pairs: Sequence[Pair]) -> list[PredictionScore]:
     """One for each, whether or not it ran."""
     return [
-        Score(
+        PredictionScore(
             run=pair.title,
             reference=pair.reference.slowdown if pair.reference else None,
             reference_evidence=pair.reference.basis if pair.reference else None,
@@ -135,7 +135,7 @@ def _without_figures(pair: Pair) -> str:
     return f"{pair.title}: failed{where} ({pair.failure.kind})."
 
 
-def _slowdowns(pairs: Sequence[Pair], basis: str, built_in: Profile) -> Table:
+def _slowdowns(pairs: Sequence[Pair], basis: str, built_in: MachineProfile) -> Table:
     cells = [
         [
             pair.title,
@@ -160,7 +160,7 @@ def _slowdowns(pairs: Sequence[Pair], basis: str, built_in: Profile) -> Table:
     return Table("Slowdown", headings, cells, notes)
 
 
-def _times(pairs: Sequence[Pair], basis: str, built_in: Profile) -> Table:
+def _times(pairs: Sequence[Pair], basis: str, built_in: MachineProfile) -> Table:
     cells = [
         [
             pair.title,
@@ -192,7 +192,7 @@ def _counts(pairs: Sequence[Pair], basis: str) -> Table:
     return Table("Counts", headings, cells, [note])
 
 
-def _prices(built_in: Profile, own: Profile) -> Table:
+def _prices(built_in: MachineProfile, own: MachineProfile) -> Table:
     cells = [
         [name, f"{getattr(built_in.cost_us, name):g}", f"{us:g}"]
         for name, us in own.cost_us
@@ -203,7 +203,7 @@ def _prices(built_in: Profile, own: Profile) -> Table:
 
 
 def check_report(
-    pairs: Sequence[Pair], machine: Machine, built_in: Profile, own: Profile | None
+    pairs: Sequence[Pair], machine: HostSurvey, built_in: MachineProfile, own: MachineProfile | None
 ) -> str:
     """Markdown to send in. It names the CPU and the versions, but no path, user or host."""
     rows = [pair.reference for pair in pairs if pair.reference]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from exitcost.analysis.hotspots import WORKS, Hotspot, file_of, function_names, hotspots
-from exitcost.core.attribution import PIPE, Attribution, Lifetime, Site, Work
-from exitcost.core.record import Json
+from exitcost.core.attribution import PIPE, Attribution, CallSite, Lifetime, Work
+from exitcost.core.frozen import Json
 from exitcost.reporting.tables import UNKNOWN, Table, count, seconds
 
 _TOP, _TOP_BY_EXITS, _STAGES, _WIDTH = 8, 3, 20, 72
@@ -63,7 +63,7 @@ class ProfileView:
 
     @cached_property
     def _lists(self) -> dict[str, list[Hotspot]]:
-        keys: dict[str, Callable[[Site], str]] = {
+        keys: dict[str, Callable[[CallSite], str]] = {
             "by_process": lambda site: site.process,
             "by_file": file_of,
             "by_function": function_names(self.run.sites),

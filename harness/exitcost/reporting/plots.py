@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from exitcost.analysis.answers import Answer, answers
+from exitcost.advice.answers import Answer, answers
 from exitcost.analysis.breakdown import PARTS, direct_twin
 from exitcost.analysis.summary import Summary
 from exitcost.core.terms import Mode

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from exitcost.analysis.culprits import named_advice
+from exitcost.advice.patterns import named_advice
+from exitcost.core.frozen import Json
 from exitcost.core.profiled import Profiled
-from exitcost.core.record import Json
 from exitcost.reporting import flamegraph
 from exitcost.reporting.hotspots import ProfileView
 from exitcost.reporting.tables import Table, seconds

@@ -15,11 +15,10 @@ from urllib.parse import quote
 
 from matplotlib.figure import Figure
 
-from exitcost.analysis.answers import answers, by_basis, by_workload
+from exitcost.advice.answers import answers, by_basis, by_workload
 from exitcost.analysis.scaling import load_curves, scalings
 from exitcost.analysis.summaries import load_summaries
 from exitcost.analysis.summary import Summary
-from exitcost.analysis.targets import Judged, Target, judge_all
 from exitcost.core.terms import Mode, Status
 from exitcost.errors import ExitcostError
 from exitcost.host.machine import usable_cores
@@ -36,6 +35,7 @@ from exitcost.results.store import Store, stores_in
 from exitcost.results.targets import stored_targets
 from exitcost.results.tunings import stored_tunings
 from exitcost.support.files import replace_file, sha256_of
+from exitcost.verdicts.targets import Judged, Target, judge_all
 
 MAX_SWEEP_PLOTS = 3
 """Of each kind. The notebooks draw any others."""

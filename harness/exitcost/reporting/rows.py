@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
-from exitcost.analysis.advice import advise
-from exitcost.analysis.answers import by_workload
+from exitcost.advice.answers import by_workload
+from exitcost.advice.rules import advise
 from exitcost.analysis.breakdown import breakdown
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import describe

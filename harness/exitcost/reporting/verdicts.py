@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from exitcost.analysis.compare import Change, Comparison
 from exitcost.analysis.scaling import Scaling
 from exitcost.analysis.summary import Summary
-from exitcost.analysis.targets import Judged
 from exitcost.core.settings import describe
 from exitcost.reporting.tables import UNKNOWN, Table, ratio, seconds, significant
+from exitcost.verdicts.compare import Change, Comparison
+from exitcost.verdicts.targets import Judged
 
 _IN_SECONDS = ("p50", "p99", "time", "startup")
 

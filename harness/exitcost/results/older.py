@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from exitcost.core.digest import Habit
+from exitcost.core.profile_summary import CostlyPattern
 from exitcost.core.settings import ENV, HIDDEN, TUNING_VARIABLES
 from exitcost.core.terms import Status
 
@@ -63,5 +63,5 @@ def public_tuning(tuning: dict[str, Any]) -> dict[str, Any]:
         "settings": public_settings(tuning["settings"]),
         "recommendations": list(map(_public_change, tuning["recommendations"])),
         "exitless": _public_change(tuning["exitless"]),
-        "advice": [item for item in tuning["advice"] if item["id"] not in set(Habit)],
+        "advice": [item for item in tuning["advice"] if item["id"] not in set(CostlyPattern)],
     }

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.core.terms import Evidence
 from exitcost.errors import ExitcostError
 from exitcost.support.sizes import MIB
@@ -13,7 +13,7 @@ PROFILES, DOCUMENT, PAGE, PICTURE = "profiles", "profile.json", "flamegraph.html
 PROFILE_FORMAT = 2
 
 
-class Owner(Record):
+class Owner(FrozenModel):
     """A process, file or function, with what it causes."""
 
     name: str
@@ -21,7 +21,7 @@ class Owner(Record):
     time_s: float | None = None
 
 
-class ProfileRecord(Record):
+class ProfileRecord(FrozenModel):
     """The part of profile.json that a report shows. Each list has the largest first."""
 
     format: int = 1

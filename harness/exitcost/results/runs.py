@@ -7,15 +7,15 @@ from pydantic import Field, InstanceOf, StrictInt
 
 from exitcost.core.attribution import Attribution
 from exitcost.core.counts import Counts, Facts, Served
-from exitcost.core.digest import Digest
 from exitcost.core.failure import Failure
 from exitcost.core.failure_log import FailureLog
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
+from exitcost.core.profile_summary import ProfileSummary
 from exitcost.core.settings import Settings, describe
 from exitcost.core.terms import Evidence, Mode, RunKind, Status
 from exitcost.core.usage import HostSpeed, MemorySample, Usage
 from exitcost.host.machine import Host
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
 
 FORMAT = 3
 Seconds = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
@@ -26,7 +26,7 @@ def stage_name(first_stage: str, attempt: int) -> str:
     return first_stage if attempt == 1 else f"{first_stage}+{attempt}"
 
 
-class Tools(Record):
+class Tools(FrozenModel):
     """The versions that took part."""
 
     exitcost: str
@@ -40,7 +40,7 @@ class Tools(Record):
         return not self.gramine or tuple(map(int, self.gramine.split("."))) >= (1, 8)
 
 
-class Configuration(Record):
+class Configuration(FrozenModel):
     """What all the runs of one row share. core/identity.py says what its keys cover."""
 
     app: str
@@ -56,7 +56,7 @@ class Configuration(Record):
     tools: Tools
     binary_sha256: str
     manifest_sha256: str | None
-    profile: Profile | None
+    profile: MachineProfile | None
     facts: Facts
     format: int = FORMAT
     rehearsed: bool = False
@@ -114,7 +114,7 @@ class Configuration(Record):
         return f"{self.mode} {describe(self.changed)}".strip()
 
 
-class EstimateDetails(Record):
+class EstimateDetails(FrozenModel):
     """What only an estimated row has."""
 
     range_s: tuple[float, float]
@@ -124,7 +124,7 @@ class EstimateDetails(Record):
     dispensable_syscalls: list[str]
 
 
-class Outcome(Record):
+class Outcome(FrozenModel):
     """The result of one run."""
 
     failure: Failure | None = None
@@ -143,7 +143,7 @@ class Outcome(Record):
     usage: Usage | None = None
     speed: HostSpeed | None = None
     memory: list[MemorySample] | None = None
-    digest: Digest | None = None
+    digest: ProfileSummary | None = None
     busy: float = 0
     """The share of the CPUs that other programs took meanwhile."""
     chosen_rounds: Annotated[int, Field(ge=1)] | None = None

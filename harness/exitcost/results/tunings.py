@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from exitcost.core.record import Record
+from exitcost.core.frozen import FrozenModel
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence, Status
 from exitcost.errors import ExitcostError
@@ -17,7 +17,7 @@ from exitcost.support.text import read_text
 TUNING_FORMAT = 2
 
 
-class Recommendation(Record):
+class Recommendation(FrozenModel):
     """One change, with its gain and its price."""
 
     settings: Settings
@@ -35,7 +35,7 @@ class Recommendation(Record):
     caveat: str | None
 
 
-class TuningRecord(Record):
+class TuningRecord(FrozenModel):
     """`slowdown` is before and after."""
 
     app: str

@@ -13,9 +13,9 @@ from exitcost.errors import ExitcostError
 from exitcost.host.compiler import find_compiler
 from exitcost.host.gramine import MISSING, Gramine
 from exitcost.host.obstacles import emulator_obstacle, hardware_obstacle
-from exitcost.host.survey import Machine, read_machine
+from exitcost.host.survey import HostSurvey, read_machine
+from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.matching import profile_for
-from exitcost.model.profile import Profile
 
 SgxChoice = Literal["auto", "hardware", "emulator", "rehearsal", "estimate"]
 
@@ -25,7 +25,7 @@ class Device:
     """The environment is all that tells a run on the emulator from one on hardware."""
 
     evidence: Evidence
-    profile: Profile
+    profile: MachineProfile
     reason: str | None = None
     """Why nothing better can be had, unless that is only for want of an SGX machine."""
     rehearsed: bool = False
@@ -63,14 +63,17 @@ class Device:
         return (*known, "rehearsed") if self.rehearsed else known
 
 
-def cannot_emulate(machine: Machine | None = None) -> str | None:
+def cannot_emulate(machine: HostSurvey | None = None) -> str | None:
     """Why the emulator is not available, if it is not."""
     lacking = None if find_compiler() else "the emulator needs a C compiler"
     return emulator_obstacle(machine or read_machine()) or lacking
 
 
 def choose_device(
-    choice: SgxChoice, gramine: Gramine | None, profile: Profile, machine: Machine | None = None
+    choice: SgxChoice,
+    gramine: Gramine | None,
+    profile: MachineProfile,
+    machine: HostSurvey | None = None,
 ) -> Device:
     """The best evidence that the machine, or else this one, can give, unless the user chose."""
     if choice == "estimate":

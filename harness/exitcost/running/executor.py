@@ -10,10 +10,10 @@ from pathlib import Path
 
 from exitcost.clients import UnreadableReport, parse_metrics
 from exitcost.comparison import Output
+from exitcost.execution.command import Execution, Launch, with_stdin
 from exitcost.manifests.encrypted import EncryptedFiles
-from exitcost.running.execution import Execution, Launch, with_stdin
 from exitcost.running.loads import load_of
-from exitcost.running.starting import Site, StartingState
+from exitcost.running.starting import RunLocation, StartingState
 from exitcost.running.twins import FORCED_MODE, Twins
 from exitcost.support.elf import first_bytes
 from exitcost.support.files import digest, is_within, require_space
@@ -76,7 +76,7 @@ class Executor:
         seen = (path for path in paths if not any(is_within(path, f) for f in self.unseen))
         return {path: os.path.relpath(path, staged.directory) for path in seen}
 
-    def _execute(self, launch: Launch, folder: Path, site: Site) -> Execution:
+    def _execute(self, launch: Launch, folder: Path, site: RunLocation) -> Execution:
         argv = with_stdin(self.staged, launch.argv)
         return self.load.run(replace(launch, argv=argv, namespaces=site.namespaces), folder)
 

@@ -11,14 +11,14 @@ from exitcost.core.failure import Refused
 from exitcost.core.settings import ENCLAVE_SIZE, NO_SETTINGS, PATH_LISTS, Settings
 from exitcost.core.terms import Mode
 from exitcost.emulation.counts import read_counters
+from exitcost.execution.command import Launch
 from exitcost.host.gramine import Gramine
 from exitcost.host.hyperfine import Hyperfine
 from exitcost.manifests.checks import size_for_edmm
 from exitcost.manifests.signing import build_enclave
 from exitcost.manifests.source import IDLE_PROGRAM, ManifestSource
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
 from exitcost.running.device import Device
-from exitcost.running.execution import Launch
 from exitcost.workloads.staging import StagedWorkload
 
 
@@ -28,14 +28,12 @@ class Variant:
 
     mode: Mode
     settings: Settings = NO_SETTINGS
-    profile: Profile | None = field(default=None, hash=False)
+    profile: MachineProfile | None = field(default=None, hash=False)
     """In place of the device's own, where machines are compared."""
-    recorded: bool = field(default=False, compare=False)
-    """Whether the emulator also records who causes the cost, which spoils the run for timing."""
 
 
 def variants_of(
-    modes: Iterable[Mode], settings: Settings, profiles: Sequence[Profile]
+    modes: Iterable[Mode], settings: Settings, profiles: Sequence[MachineProfile]
 ) -> list[Variant]:
     """One for each mode, and in SGX one for each profile."""
     return [

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Protocol
 
-from exitcost.running.execution import Execution, Launch, run_command
-from exitcost.running.server import ServerLoad
+from exitcost.execution.command import Execution, Launch, run_command
+from exitcost.services.server import ServerLoad
 from exitcost.workloads.staging import StagedWorkload
 
 

@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import replace
 
 from exitcost.core.failure_log import ProgramError
+from exitcost.diagnosis.signs import exit_failure, telling_lines
 from exitcost.errors import ExitcostError
-from exitcost.running.diagnose import exit_failure, telling_lines
-from exitcost.running.execution import Execution, Launch
+from exitcost.execution.command import Execution, Launch
+from exitcost.execution.logs import failure_log
 from exitcost.running.executor import Executor, Run
-from exitcost.running.logs import failure_log
-from exitcost.running.privacy import Privacy
+from exitcost.running.redactor import Redactor
 from exitcost.running.reference import Reference
 from exitcost.running.variables import further_variables, with_named_variables
 from exitcost.tracing.footprint import Footprint
@@ -113,7 +113,7 @@ def learn_reference(executor: Executor, footprint: Footprint, first: Run | None)
         further = further_variables(executor, reference, executor.run_natively(staged.environment))
         executor.staged = replace(staged, passthrough=tuple(sorted(staged.passthrough + further)))
         reference.env = executor.staged.environment
-    reference.expectation.public_name = Privacy(executor.staged, footprint).output_name
+    reference.expectation.public_name = Redactor(executor.staged, footprint).output_name
     named_files = (staged.path(name) for name in workload.outputs or [])
     missing = [path for path in named_files if not os.path.isfile(reference.first.locate(path))]
     if problem := reference.expectation.broken or (missing and f"it wrote no {missing[0]}"):

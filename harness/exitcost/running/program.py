@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from exitcost.core.frozen import FrozenModel
 from exitcost.core.identity import program_key, trace_key
-from exitcost.core.record import Record
 from exitcost.core.settings import NO_SETTINGS, Settings
 from exitcost.manifests.sizing import fitted_sizes
 from exitcost.running.executor import Executor
 from exitcost.running.native import learn_reference, trace
-from exitcost.running.privacy import Privacy
+from exitcost.running.redactor import Redactor
 from exitcost.running.reference import Reference
 from exitcost.running.variables import with_named_variables
 from exitcost.support.cache import cache_path
@@ -32,10 +32,10 @@ class Program:
     sizes: Settings
     executor: Executor
     reference: Reference
-    privacy: Privacy
+    privacy: Redactor
 
 
-class _KeptTrace(Record):
+class _KeptTrace(FrozenModel):
     """No two traces are quite alike, so without this a resumed run would sign another enclave."""
 
     program: str = ""
@@ -116,5 +116,5 @@ def learn_program(executor: Executor) -> Program:
             replace_file(path, kept.model_dump_json())
     footprint.arenas = kept.arenas
     return Program(
-        key, staged, footprint, kept.sizes, executor, reference, Privacy(staged, footprint)
+        key, staged, footprint, kept.sizes, executor, reference, Redactor(staged, footprint)
     )

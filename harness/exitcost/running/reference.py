@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from exitcost.comparison import Expectation, Verdict
+from exitcost.comparison import Expectation, OutputCheck
 from exitcost.core.failure import Failure, FailureKind
 from exitcost.core.failure_log import Quote
-from exitcost.running.diagnose import failure_of, known_failure, messages, telling_lines
+from exitcost.diagnosis.signs import failure_of, known_failure, messages, telling_lines
 from exitcost.running.executor import Executor, Run
 
 _LEFT_BEHIND_S = 0.005
@@ -46,7 +46,7 @@ class Reference:
         same_code = native.execution.exit_code == self.exit_code
         return same_code and not self.expectation.check(native.output, merged=False).difference
 
-    def recheck(self, run: Run, *, merged: bool) -> Verdict:
+    def recheck(self, run: Run, *, merged: bool) -> OutputCheck:
         """A difference stands only if two more native runs, a second later, do not excuse it."""
         verdict = self.expectation.check(run.output, merged=merged)
         for _ in range(2):

@@ -6,33 +6,47 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
+from exitcost.core.attribution import Attribution
 from exitcost.core.counts import Counts, Served
 from exitcost.core.failure import Failure, FailureKind, Refused
 from exitcost.core.failure_log import FailureLog, Quote
 from exitcost.core.settings import Settings, Value
-from exitcost.core.terms import Evidence, Mode
+from exitcost.core.terms import Mode
 from exitcost.core.usage import Cpu, Usage
+from exitcost.diagnosis.denials import Denials, read_denials
+from exitcost.diagnosis.settings import in_enclave, outside_enclave, with_exitless
 from exitcost.emulation.counts import counter_warnings, read_counters, summarise_counters
+from exitcost.execution.command import Execution, Launch, Watch
+from exitcost.execution.logs import failure_log
 from exitcost.host.machine import BusyMeter
 from exitcost.manifests.encrypted import EncryptedFiles
 from exitcost.manifests.sizing import stack_hazard
 from exitcost.model.startup import startup_seconds
 from exitcost.results.runs import Outcome
-from exitcost.running.circumstances import in_enclave, outside_enclave, with_exitless
-from exitcost.running.denials import Denials, read_denials
-from exitcost.running.execution import Execution, Launch, Watch
+from exitcost.running.executor import Run
 from exitcost.running.launcher import Launcher, Variant
-from exitcost.running.logs import failure_log
 from exitcost.running.notices import drop_notices
 from exitcost.running.program import Program
-from exitcost.running.recorded import RecordedRun, Sampler
 from exitcost.running.reference import Judgement
-from exitcost.running.stats_dump import gramine_counts
+from exitcost.services.stats_dump import gramine_counts
 from exitcost.support.files import discard
 from exitcost.support.search import has_word
 
 _BACKGROUND = "The command leaves work in the background, so it is timed until that ends too."
+
+
+class Sampler(Protocol):
+    """Any way of learning who causes a run's cost. It changes the launch, and reads the run."""
+
+    launch: Launch
+
+    def attribution(self, run: Run, outcome: Outcome) -> Attribution:
+        """Read the profile of a run that went well."""
+
+
+MakeSampler = Callable[[Launch, Path], Sampler]
 
 
 def _counts(raw: Counter[str], execution: Execution) -> Counts | None:
@@ -95,19 +109,12 @@ class Runner:
         compared = native if judgement.matches is False else None
         return failure_log(execution, judgement.quotes, mask, compared)
 
-    def _recorded(self, variant: Variant, launch: Launch, folder: Path) -> RecordedRun | None:
-        toolchain = self.launcher.toolchain
-        emulated = variant.mode == Mode.SGX and toolchain.device.evidence == Evidence.EMULATED
-        if not (variant.recorded and emulated and toolchain.gramine):
-            return None
-        return RecordedRun(self.program, toolchain.gramine, launch, folder)
-
     def run(
         self,
         variant: Variant,
         *,
         gramine_stats: bool = False,
-        sampler: Callable[[Launch, Path], Sampler] | None = None,
+        sampler: MakeSampler | None = None,
     ) -> Outcome:
         """With `gramine_stats`, its counts are Gramine's own."""
         if gramine_stats:
@@ -121,7 +128,7 @@ class Runner:
             return Outcome(failure=refusal.failure)
         patience_s, meter = None if native else reference.patience_s, BusyMeter()
         launch = replace(launch, patience_s=patience_s, dumps_stats=gramine_stats)
-        recorded = sampler(launch, folder) if sampler else self._recorded(variant, launch, folder)
+        recorded = sampler(launch, folder) if sampler else None
         launch = recorded.launch if recorded else launch
         run = self.program.executor.run(launch, folder, self._encrypted_files(settings))
         # Nobody waits for Gramine's children, so their time would pass for other programs'.

@@ -53,7 +53,7 @@ def _gramine_umask(*, private: bool) -> Iterator[None]:
 
 
 @dataclass
-class Site:
+class RunLocation:
     """Where one run takes place. Without a view, that is among the real files."""
 
     staged: StagedWorkload
@@ -121,7 +121,7 @@ class StartingState:
         recover(hidden)
         if staged.workload.prepare and not (problem or staged.inputs):
             # For real, as the manifest must hash what it makes. Later runs start from there.
-            Site(staged, None).prepare()
+            RunLocation(staged, None).prepare()
             self._repeats_prepare = False
             with suppress(ExitcostError), self.site(Path(tempfile.mkdtemp(dir=folder))) as site:
                 site.prepare()  # it fails if all that it does is to undo a run
@@ -181,16 +181,16 @@ class StartingState:
         ]
         return nullcontext() if self._has_company() else set_aside(in_sight)
 
-    def real_site(self) -> Site:
+    def real_site(self) -> RunLocation:
         """For the one run that the user's files get, and for all runs where there are no views."""
         self._reset()
-        site = Site(self._staged, None)
+        site = RunLocation(self._staged, None)
         if self.problem or self._staged.inputs:
             site.prepare()
         return site
 
     @contextmanager
-    def site(self, folder: Path, shared: Sequence[Path] = ()) -> Iterator[Site]:
+    def site(self, folder: Path, shared: Sequence[Path] = ()) -> Iterator[RunLocation]:
         """For any other run. What it writes is kept in `folder`, except to the `shared` folders."""
         if self.problem:
             with _gramine_umask(private=False) if self._staged.inputs else nullcontext():
@@ -210,7 +210,7 @@ class StartingState:
             view.look_up(
                 footprint.read | footprint.programs | footprint.inspected, folder / "names"
             )
-            site = Site(staged, view)
+            site = RunLocation(staged, view)
             if self._repeats_prepare:
                 site.prepare()
             yield site

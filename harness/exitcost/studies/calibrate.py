@@ -13,15 +13,15 @@ from exitcost.core.terms import Evidence
 from exitcost.core.usage import CACHED, Speeds
 from exitcost.errors import ExitcostError
 from exitcost.experiments.job import run_job
-from exitcost.experiments.options import Options
 from exitcost.host.gramine import find_gramine
 from exitcost.host.machine import BusyMeter, describe_host, memory_bytes
 from exitcost.host.speed import measure_speed
 from exitcost.host.survey import read_machine
 from exitcost.model.costs import Prices
+from exitcost.model.machine_profile import MachineProfile, load_machine_profile
 from exitcost.model.prediction import BUSY_SHARE
-from exitcost.model.profile import Profile, load_profile
 from exitcost.model.startup import SLOT_BYTES
+from exitcost.options import Options
 from exitcost.running.device import choose_device
 from exitcost.studies.probes import MissingFigure, find, job, metric, sweep
 from exitcost.support.sizes import GIB, MIB, PAGE, format_size, power_of_two
@@ -68,7 +68,7 @@ def _building_costs(rows: Sequence[Summary], epc: int) -> dict[str, float]:
     pages = (_LARGE - _SMALL) / PAGE
     evicted = (_LARGE - max(_SMALL, epc)) / PAGE if 0 < epc < _LARGE else 0
     adding_us = launch_us[1] - launch_us[0]
-    evict_page = min(load_profile().cost_us.evict_page, adding_us / pages)
+    evict_page = min(load_machine_profile().cost_us.evict_page, adding_us / pages)
     return {
         "add_page": (adding_us - evicted * evict_page) / pages,
         "evict_page": evict_page,
@@ -115,7 +115,7 @@ def _native_speeds(runs: int) -> tuple[Speeds | None, float | None]:
     return speeds[len(speeds) // 2] if speeds else None, median(slowdowns) if slowdowns else None
 
 
-def calibrate(options: Options, runs: int, name: str) -> Profile:
+def calibrate(options: Options, runs: int, name: str) -> MachineProfile:
     """On hardware the result is measured; on the emulator it echoes the profile in use."""
     device = choose_device(options.sgx, find_gramine(), options.profile)
     if device.evidence == Evidence.ESTIMATED:
@@ -133,7 +133,7 @@ def calibrate(options: Options, runs: int, name: str) -> Profile:
         job("probe", runs, _PAGES[: 1 + device.profile.edmm], test="pages", n=16),
     ]
     rows = [row for each in jobs for row in run_job(each, options)]
-    free = run_job(traps, replace(options, sgx="emulator", profile=load_profile("none")))
+    free = run_job(traps, replace(options, sgx="emulator", profile=load_machine_profile("none")))
     try:
         costs = _building_costs(rows, epc) | _page_costs(rows, device.profile.edmm)
         costs |= _call_costs(rows, free, costs["first_touch"])
@@ -158,9 +158,9 @@ def calibrate(options: Options, runs: int, name: str) -> Profile:
     sources |= {"epc_size": asked, "edmm": asked, "timer_hz": "The kernel's tick"}
     sources["evict_page"] = "Assumed equal to icelake, unless adding a page costs less than that"
     if "page_swap" not in costs:
-        costs["page_swap"] = load_profile().cost_us.page_swap
+        costs["page_swap"] = load_machine_profile().cost_us.page_swap
         sources["page_swap"] = "Not calibrated, as the EPC is too large to fill: taken from icelake"
-    return Profile(
+    return MachineProfile(
         name=name,
         description=(
             f"{calls.basis} on {host.cpu}, Linux {host.kernel}, Gramine {calls.tools.gramine}"
@@ -180,7 +180,7 @@ def calibrate(options: Options, runs: int, name: str) -> Profile:
     )
 
 
-def profile_text(profile: Profile) -> str:
+def profile_text(profile: MachineProfile) -> str:
     """The profile as a file for `--profile`."""
     warning = "# Emulated: these figures echo another profile, and say nothing of any hardware.\n"
     table = profile.model_dump(

@@ -11,10 +11,10 @@ from exitcost.core.settings import EDMM, ENCLAVE_SIZE, STORAGE, Settings, Value
 from exitcost.core.terms import Mode
 from exitcost.errors import ExitcostError
 from exitcost.experiments.job import Job, run_job
-from exitcost.experiments.options import Options
 from exitcost.host.machine import describe_host
 from exitcost.host.survey import read_machine
-from exitcost.model.profile import Profile
+from exitcost.model.machine_profile import MachineProfile
+from exitcost.options import Options
 from exitcost.results.store import stored_records
 from exitcost.running.device import Device
 from exitcost.running.launcher import Variant
@@ -32,7 +32,7 @@ _EMULATED_STAGE = "emulated"
 
 
 @dataclass(frozen=True)
-class Trial:
+class CheckProgram:
     """`weight` is how long it takes beside the others, all runs and set-up included."""
 
     title: str
@@ -48,13 +48,13 @@ class Trial:
         return found.model_copy(update={"timeout": _RUN_TIMEOUT_S})
 
 
-def trials(machine: Profile) -> list[Trial]:
+def trials(machine: MachineProfile) -> list[CheckProgram]:
     """The most telling first, and sized for the machine's EPC."""
     epc = machine.epc_size or 64 * GIB
     mb = min(256, power_of_two(epc) // 4 // MIB) or 1
 
-    def loops(title: str, test: str, settings: Mapping[str, Value], **knobs: Knob) -> Trial:
-        return Trial(title, "loops", {"test": test, **knobs}, settings)
+    def loops(title: str, test: str, settings: Mapping[str, Value], **knobs: Knob) -> CheckProgram:
+        return CheckProgram(title, "loops", {"test": test, **knobs}, settings)
 
     chosen = [
         loops("Small reads, allowed file", "small-read", {STORAGE: "allowed"}, n=50_000),
@@ -63,8 +63,10 @@ def trials(machine: Profile) -> list[Trial]:
         loops("Fork and exec, 128M", "fork", {ENCLAVE_SIZE: "128M"}),
         loops("Histogram loop", "histogram", {}, n=200, mb=8),
         loops(f"Random reads of {mb} MB", "random-read", {}, n=20_000_000, mb=mb),
-        Trial("Redis", "redis", {"requests": 10_000}, weight=2),
-        Trial("nginx, 10 KB trusted file", "nginx", {"seconds": 1, "connections": 50}, weight=2),
+        CheckProgram("Redis", "redis", {"requests": 10_000}, weight=2),
+        CheckProgram(
+            "nginx, 10 KB trusted file", "nginx", {"seconds": 1, "connections": 50}, weight=2
+        ),
     ]
     if machine.edmm:
         chosen.append(loops("Scans of 32 MB, EDMM", "scan", {EDMM: True}, n=50, mb=32))
@@ -72,7 +74,9 @@ def trials(machine: Profile) -> list[Trial]:
         paged = loops("Random reads, paging", "random-read", {}, n=100_000, mb=4 * mb)
         chosen.append(replace(paged, weight=4))
     if epc >= 2 * GIB:  # its enclave has 1G or more, which a small EPC takes long to build
-        chosen.append(Trial("Raw getppid, Go", "calls", {"test": "getppid", "n": 20_000}, weight=6))
+        chosen.append(
+            CheckProgram("Raw getppid, Go", "calls", {"test": "getppid", "n": 20_000}, weight=6)
+        )
     return chosen
 
 
@@ -86,8 +90,8 @@ def profile_name(cpu: str, hypervisor: str | None) -> str:
 class Checked:
     """`built_in` is the profile that was chosen for the machine, and `profile` its own."""
 
-    built_in: Profile
-    profile: Profile | None
+    built_in: MachineProfile
+    profile: MachineProfile | None
     calibration_problem: str | None
     pairs: Sequence[Pair]
 
@@ -99,7 +103,9 @@ class Checked:
         return bool(self.profile) and all_skips and len(failures) < len(self.pairs)
 
 
-def _pair(trial: Trial, runs: int, options: Options, device: Device, own: Profile | None) -> Pair:
+def _pair(
+    trial: CheckProgram, runs: int, options: Options, device: Device, own: MachineProfile | None
+) -> Pair:
     variants = [Variant(Mode.SGX, Settings(trial.settings))]
     job = Job(workload=trial.workload(), variants=variants, runs=runs, startup=False)
     emulator = replace(options, sgx="emulator", profile=device.profile, debug_gramine=None)
@@ -114,7 +120,9 @@ def _pair(trial: Trial, runs: int, options: Options, device: Device, own: Profil
     return Pair(trial.title, real, copy, again, copy.failure)
 
 
-def _calibration(options: Options, runs: int, device: Device) -> tuple[Profile | None, str | None]:
+def _calibration(
+    options: Options, runs: int, device: Device
+) -> tuple[MachineProfile | None, str | None]:
     cpu = read_machine().cpu
     name = profile_name(describe_host().cpu, cpu.hypervisor if cpu else None)
     try:
@@ -125,7 +133,7 @@ def _calibration(options: Options, runs: int, device: Device) -> tuple[Profile |
 
 
 def run_check(
-    options: Options, runs: int, device: Device, chosen: Sequence[Trial], budget_s: float
+    options: Options, runs: int, device: Device, chosen: Sequence[CheckProgram], budget_s: float
 ) -> Checked:
     """A trial is left out if, at the pace so far, it would end after `budget_s`."""
     deadline = time.monotonic() + budget_s

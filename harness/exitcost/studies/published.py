@@ -8,7 +8,7 @@ from exitcost.analysis.summary import Summary
 from exitcost.core.settings import ENCLAVE_SIZE, RPC_THREADS
 from exitcost.core.terms import Evidence, Mode
 from exitcost.experiments.job import Job
-from exitcost.model.profile import load_profile
+from exitcost.model.machine_profile import load_machine_profile
 from exitcost.studies.probes import MissingFigure, find, job, metric, sweep
 from exitcost.support.sizes import KIB, MIB, format_size
 from exitcost.workloads.catalog import seismic_programs
@@ -21,7 +21,7 @@ Rows = Sequence[Summary]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Rerun:
     """`is_input` marks a figure that the profile supplies, so that agreeing proves nothing."""
 
     name: str
@@ -36,7 +36,7 @@ class Study:
 
     title: str
     jobs: Callable[[int, bool], list[Job]]
-    findings: Sequence[Finding]
+    findings: Sequence[Rerun]
 
 
 def _span(values: Iterable[float]) -> str:
@@ -134,7 +134,7 @@ def _paging_share(rows: Rows) -> str:
     """
     small, large = (_request_us(rows, mb) - _request_us(rows, mb, "native") for mb in (64, 512))
     share = max(0.0, large - small) / _request_us(rows, 512)
-    cost = (find(rows, "kvstore", mb=512).profile or load_profile()).cost_us
+    cost = (find(rows, "kvstore", mb=512).profile or load_machine_profile()).cost_us
     exits = cost.first_touch / (cost.first_touch + cost.page_swap or 1)
     return f"at 512 MB paging takes {share:.0%} of a request, and its exits {share * exits:.0%}"
 
@@ -166,45 +166,45 @@ STUDIES = {
         "Andrade and Borin, Unicamp report IC-PFG-21-15 (2021)",
         _unicamp_jobs,
         [
-            Finding(
+            Rerun(
                 "Madagascar by slowdown", "sfslice most, sfkirmod least, sfricker1 5.1x", _ranking
             ),
-            Finding("Enclave creation", "29.75 ms + 58 us a page", _creation, is_input=True),
-            Finding(
+            Rerun("Enclave creation", "29.75 ms + 58 us a page", _creation, is_input=True),
+            Rerun(
                 "fread, by file size",
                 "flat in size",
                 lambda r: _span(_ratios(r, "files", "fread_ms").values()),
             ),
-            Finding(
+            Rerun(
                 "fwrite, by file size",
                 "flat in size, unlike fread's ratio",
                 lambda r: _span(_ratios(r, "files", "fwrite_ms").values()),
             ),
-            Finding(
+            Rerun(
                 "memcpy",
                 "about 100x at 64M",
                 lambda r: _by_size(
                     _ratios(r, "memcpy", "memcpy_ms"), (2 * MIB, 32 * MIB, 64 * MIB)
                 ),
             ),
-            Finding(
+            Rerun(
                 "Fibonacci",
                 "little or no slowdown",
                 lambda r: _span(_ratios(r, "fibonacci", "fibonacci_ms").values()),
             ),
-            Finding(
+            Rerun(
                 "Primes",
                 "little or no slowdown",
                 lambda r: _span(_ratios(r, "primes", "primes_ms").values()),
             ),
-            Finding(
+            Rerun(
                 "Random access",
                 "left open",
                 lambda r: _by_size(
                     _ratios(r, "random", "random_read_ns"), (64 * MIB, 128 * MIB, 512 * MIB)
                 ),
             ),
-            Finding(
+            Rerun(
                 "One transition (sched_yield)",
                 "left open",
                 lambda r: _both(r, "calls", "yield_us", "us"),
@@ -216,28 +216,28 @@ STUDIES = {
         "Harnik and Tsfadia, Impressions of Intel SGX performance (2017)",
         _ibm_jobs,
         [
-            Finding(
+            Rerun(
                 "find_max, read in place",
                 "transitions dominate; the gap closes above 256K",
                 lambda r: _form_slowdown(r, "in_place", (2 * KIB, 32 * KIB, 512 * KIB, 128 * MIB)),
             ),
-            Finding(
+            Rerun(
                 "find_max, resident",
                 "slower above 8M, collapses above 64M",
                 lambda r: _form_slowdown(r, "resident", (2 * MIB, 32 * MIB, 128 * MIB)),
             ),
-            Finding(
+            Rerun(
                 "find_max, copied in",
                 "slower above 64K",
                 lambda r: _form_slowdown(r, "copied_in", (32 * KIB, 512 * KIB, 8 * MIB)),
             ),
-            Finding(
+            Rerun(
                 "SHA-256",
                 "435 MB/s outside, 350 and 295 inside",
                 lambda r: _large_buffers(r, "sha256"),
             ),
-            Finding("AES-128-GCM", "4,900 MB/s at best", lambda r: _large_buffers(r, "aes_gcm")),
-            Finding(
+            Rerun("AES-128-GCM", "4,900 MB/s at best", lambda r: _large_buffers(r, "aes_gcm")),
+            Rerun(
                 "AES-128-GCM without AES-NI",
                 "2,150 MB/s; 110 with no CPU features",
                 lambda r: _large_buffers(r, "aes_gcm", "buffers-no-aes-ni"),
@@ -251,21 +251,21 @@ STUDIES = {
             for mb in (64, 512)
         ],
         [
-            Finding(
+            Rerun(
                 "Key-value store",
                 "11x at 64 MB, 34x at 512 MB",
                 _for_both_stores(
                     lambda r, mb: f"{_request_us(r, mb) / _request_us(r, mb, 'native'):.1f}x"
                 ),
             ),
-            Finding(
+            Rerun(
                 "Gain from Exitless",
                 "3.5x and 5x, with exit-less paging too",
                 _for_both_stores(
                     lambda r, mb: f"{_request_us(r, mb) / _request_us(r, mb, point=1):.1f}x"
                 ),
             ),
-            Finding(
+            Rerun(
                 "Time that exit-less paging could remove",
                 "not given apart",
                 _paging_share,
@@ -277,19 +277,17 @@ STUDIES = {
         "Gramine's performance guide",
         _guide_jobs,
         [
-            Finding("Redis SET, 0 to 8 RPC threads", "43,011 to 68,120 a second (+58%)", _redis),
-            Finding(
-                "Hello world, EENTER / EEXIT / AEX", "224 / 192 / 201 (Graphene, 2020)", _hello
-            ),
-            Finding(
+            Rerun("Redis SET, 0 to 8 RPC threads", "43,011 to 68,120 a second (+58%)", _redis),
+            Rerun("Hello world, EENTER / EEXIT / AEX", "224 / 192 / 201 (Graphene, 2020)", _hello),
+            Rerun(
                 "Fork", "about 1,000x", lambda r: _both(r, "fork", "fork_ms", "ms"), is_input=True
             ),
-            Finding(
+            Rerun(
                 "Pipe, 4K written and read",
                 "encryption adds 1 to 10% to an application",
                 lambda r: _both(r, "pipe", "pipe_us", "us"),
             ),
-            Finding(
+            Rerun(
                 "Clock read",
                 "one OCALL before Ice Lake",
                 lambda r: _both(r, "calls", "clock_us", "us"),

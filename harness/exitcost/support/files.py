@@ -18,6 +18,7 @@ from exitcost.errors import ExitcostError
 _PACKAGE = Path(__file__).resolve().parents[1]
 RESOURCES = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 """Holds manifests/, apps/, madagascar/ and the C sources, in a wheel and in a checkout alike."""
+C_SOURCES = RESOURCES / "harness" / "c"
 _NEARLY_FULL = 1 << 18
 _LONG_PATH = 3500
 

@@ -36,7 +36,7 @@ def is_lazy(call: Call, length: int) -> bool:
     return "MAP_NORESERVE" in call.arguments and length not in (ARENA, 2 * ARENA)
 
 
-class Segment(NamedTuple):
+class MappedSegment(NamedTuple):
     """A part of a program that exec maps. `stored` bytes of it come from the file."""
 
     offset: int
@@ -47,13 +47,13 @@ class Segment(NamedTuple):
     """Its last address, or 0 if it can be loaded anywhere."""
 
 
-def segments(path: str) -> list[Segment]:
+def segments(path: str) -> list[MappedSegment]:
     """None for any file but a program."""
     try:
         with open(path, "rb") as stream:
             program = ELFFile(stream)
             return [
-                Segment(
+                MappedSegment(
                     s["p_offset"],
                     s["p_filesz"],
                     s["p_memsz"],

@@ -24,7 +24,7 @@ _LIBRARIES_START = 0x7000_0000_0000  # Linux maps a program below this, and its 
 
 
 @dataclass
-class _Process:
+class _TracedProcess:
     cwd: str
     traffic: Traffic
     memory: AddressSpace = field(default_factory=AddressSpace)
@@ -43,13 +43,13 @@ class Observer:
         self.tally = Tally(self.footprint, streams)
         self._count = self.tally.count
         self._paths = PathTracker(self.footprint)
-        self._processes: dict[int, _Process] = {}
+        self._processes: dict[int, _TracedProcess] = {}
         self._forking: dict[int, Call] = {}
-        self._first = _Process(cwd, Traffic(self.tally))
+        self._first = _TracedProcess(cwd, Traffic(self.tally))
         self._segments = cache(segments)
         self._pages = PageChanges()
 
-    def _adopt(self, tid: int, fork: Call) -> _Process:
+    def _adopt(self, tid: int, fork: Call) -> _TracedProcess:
         parent = self._processes[fork.tid]
         if "CLONE_THREAD" in fork.arguments:
             child = parent
@@ -58,7 +58,7 @@ class Observer:
             self._count("thread")
         else:
             traffic, memory = parent.traffic.for_child(), parent.memory.copy()
-            child = _Process(parent.cwd, traffic, memory, parent.program, parent.static)
+            child = _TracedProcess(parent.cwd, traffic, memory, parent.program, parent.static)
             sizes, data = memory.sizes, memory.library_data
             self._count("fork")
             self._count("parent", not parent.has_forked)
@@ -80,7 +80,7 @@ class Observer:
         """A thread's current folder."""
         return self._process(tid).cwd
 
-    def _process(self, tid: int) -> _Process:
+    def _process(self, tid: int) -> _TracedProcess:
         if tid in self._processes:
             return self._processes[tid]
         if self._forking:
@@ -95,7 +95,7 @@ class Observer:
         if call.result > 0 and call.result not in self._processes:
             self._adopt(call.result, call)
 
-    def _note_peak(self, process: _Process) -> None:
+    def _note_peak(self, process: _TracedProcess) -> None:
         footprint, memory = self.footprint, process.memory
         total = memory.sizes.total()
         self._count("peak_bytes", max(0, total - process.peak))
@@ -105,7 +105,7 @@ class Observer:
         footprint.held = max(footprint.held, total - memory.reserved + memory.filled.total())
         footprint.set_aside = max(footprint.set_aside, memory.sizes["reserved"])
 
-    def _on_exec(self, process: _Process, path: str) -> None:
+    def _on_exec(self, process: _TracedProcess, path: str) -> None:
         traffic, real = process.traffic, self.tally.real
         process.memory, process.threads = AddressSpace(), 1
         traffic.on_exec()
@@ -131,7 +131,7 @@ class Observer:
         self._count("mapped_bytes", process.memory.sizes.total())
         self._note_peak(process)
 
-    def _on_path(self, process: _Process, call: Call, succeeded: bool) -> None:
+    def _on_path(self, process: _TracedProcess, call: Call, succeeded: bool) -> None:
         paths = [
             os.path.normpath(os.path.join(folder or process.cwd, name))
             for folder, name in path_arguments(call.arguments)[:2]
@@ -152,7 +152,7 @@ class Observer:
         elif succeeded:
             self._paths.follow(call.name, paths, call.arguments)
 
-    def _on_memory(self, process: _Process, call: Call, result: int) -> None:
+    def _on_memory(self, process: _TracedProcess, call: Call, result: int) -> None:
         footprint, memory = self.footprint, process.memory
         reserved, arenas = memory.sizes["reserved"], memory.sizes["arena"]
         grown = memory.apply(call, result)
@@ -167,7 +167,7 @@ class Observer:
             footprint.largest = max(footprint.largest, grown)
         self._note_peak(process)
 
-    def _note_raw(self, process: _Process, call: Call) -> None:
+    def _note_raw(self, process: _TracedProcess, call: Call) -> None:
         """Gramine's libc calls the library OS directly; a SYSCALL anywhere else has to trap."""
         own_code = process.static or 0 < call.address < _LIBRARIES_START
         source = process.program if own_code else process.memory.library_at(call.address)

@@ -5,23 +5,23 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from exitcost.analysis.targets import Target
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence, Mode
 from exitcost.errors import ExitcostError
 from exitcost.experiments.bench import NATIVE, Bench
 from exitcost.experiments.job import ManifestFile
 from exitcost.experiments.opening import open_bench
-from exitcost.experiments.options import Options
 from exitcost.experiments.settling import settle
-from exitcost.experiments.shipping import Trial, exporter, ship
-from exitcost.manifests.production.folder import Shipment
+from exitcost.experiments.shipping import Confirmation, exporter, ship
+from exitcost.options import Options
+from exitcost.production.folder import Shipment
 from exitcost.running.launcher import Variant
 from exitcost.tuning.budget import SECONDS, Budget
 from exitcost.tuning.move import merged
 from exitcost.tuning.subject import Subject
 from exitcost.tuning.tuner import Tuner
 from exitcost.tuning.tuning import Tuning
+from exitcost.verdicts.targets import Target
 from exitcost.workloads.model import Workload
 
 
@@ -89,6 +89,6 @@ class TuneJob(BaseModel):
             if not self.production:
                 return Tuned(tuning, before, after)
             ran = tuning.tuned.evidence != Evidence.ESTIMATED
-            trials = [Trial(Mode.SGX, tuning.tuned.evidence)] * ran
+            trials = [Confirmation(Mode.SGX, tuning.tuned.evidence)] * ran
             shipment = ship(bench, new, self.production, trials)
             return Tuned(tuning, before, after, shipment)

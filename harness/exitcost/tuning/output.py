@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from exitcost.core.settings import OWN_KEYS
-from exitcost.manifests.production.folder import TEMPLATE
+from exitcost.production.folder import TEMPLATE
 from exitcost.results.tunings import TUNING_FORMAT
 from exitcost.support.files import unused_path, write_new
 from exitcost.tuning.job import Tuned

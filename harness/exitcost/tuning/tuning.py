@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, replace
 
-from exitcost.analysis.advice import advise
+from exitcost.advice.rules import advise
 from exitcost.analysis.breakdown import breakdown
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import RPC_THREADS, Settings

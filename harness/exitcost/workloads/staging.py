@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import socket
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from exitcost.support.masking import Mask
 from exitcost.support.process import capture, last_text_line
 from exitcost.support.search import file_has_word
 from exitcost.support.sizes import MIB
+from exitcost.support.tree import copy_missing, walk
 from exitcost.workloads.catalog import require_programs, search_path
 from exitcost.workloads.commands import argv_of, fill, fill_script
 from exitcost.workloads.model import Knob, Workload
@@ -246,9 +248,10 @@ def _holds_a_variable(inputs: Path, workload: Workload) -> bool:
         if name in commands or any(file_has_word(path, name) for path in code)
     ]
     return any(
-        value in path.name or (path.is_file() and file_has_word(path, value, rb"(?!)"))
+        value in os.path.relpath(path, inputs)
+        or (stat.S_ISREG(status.st_mode) and file_has_word(path, value, rb"(?!)"))
         for value in values
-        for path in inputs.rglob("*")
+        for path, status in walk(inputs)
     )
 
 
@@ -285,7 +288,7 @@ def stage_workload(
                 if _holds_a_variable(inputs, workload):
                     afterwards.callback(discard, inputs)
                 discard(directory)
-                shutil.copytree(inputs, directory, symlinks=True)
+                copy_missing(inputs, directory)
             port = (workload.server.port or _free_port(key)) if workload.server else None
             yield StagedWorkload(
                 workload, directory, _environment(workload, directory, port), inputs, port

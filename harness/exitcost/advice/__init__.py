@@ -1,0 +1,1 @@
+"""What to change, from the breakdown of a row's cost."""

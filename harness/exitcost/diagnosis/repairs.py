@@ -1,0 +1,225 @@
+"""Mending a derived manifest from how it failed, or saying why nothing can."""
+
+import os
+import stat
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+
+from exitcost.core import settings as keys
+from exitcost.core.failure import Failure, FailureKind
+from exitcost.core.settings import NO_SETTINGS, Settings, Value
+from exitcost.diagnosis.denials import Denials
+from exitcost.host.machine import memory_bytes
+from exitcost.manifests.sizing import DEFAULT_FILE_LIMIT, LARGEST_ENCLAVE, safe_size
+from exitcost.support.sizes import MIB, format_size, power_of_two
+from exitcost.tracing.footprint import Footprint
+from exitcost.tracing.syscalls import can_mock, explain, family_of
+
+HOST_STACK = 8 * MIB
+REPAIRABLE = (
+    keys.ENCLAVE_SIZE,
+    keys.EDMM,
+    keys.MAX_THREADS,
+    keys.EXINFO,
+    keys.FILE_LIMIT,
+    keys.STACK,
+    keys.MOCKED_CALLS,
+    keys.JOBLIB_PROCESSES,
+)
+_MOST_GROWTH = 8
+"""Over the size that a trace calls for. A program that wants more is short of something else."""
+_UNCLEAR = {
+    FailureKind.DENIED,
+    FailureKind.EXIT,
+    FailureKind.OUTPUT,
+    FailureKind.ANSWERS,
+    FailureKind.CRASH,
+    FailureKind.HANG,
+    FailureKind.UNSUPPORTED,
+}
+"""Those whose cause takes another run to find."""
+_RESERVING_OPTIONS = {
+    "mariadbd": "--innodb-buffer-pool-size-max, to that of --innodb-buffer-pool-size",
+    "java": "-Xmx",
+    "node": "--disable-wasm-trap-handler, if it uses WebAssembly or fetch",
+}
+_SUSPICIONS = {
+    "shared_mapping": "its processes share a mapping, of which Gramine gives each its own copy",
+    "shared_file": "it uses /dev/shm, which Gramine does not have",
+}
+
+
+@dataclass(frozen=True)
+class Repairs:
+    """What a derived manifest turned out to need as well."""
+
+    settings: Settings = NO_SETTINGS
+    read: frozenset[str] = frozenset()
+    folders: frozenset[str] = frozenset()
+
+    def applied_to(self, footprint: Footprint) -> Footprint:
+        """The footprint with these files and folders."""
+        more = {
+            "read": footprint.read | self.read,
+            "temporary_folders": footprint.temporary_folders | self.folders,
+        }
+        return footprint.model_copy(update=more)
+
+
+def mocked_calls(settings: Settings) -> list[str]:
+    """Their names."""
+    entries = settings.entries(keys.MOCKED_CALLS)
+    return [str(entry.get("name")) for entry in entries if isinstance(entry, dict)]
+
+
+def _closed_to_its_owner(path: str, bit: int) -> str | None:
+    """The file, or for a new one its folder, if Gramine would find `bit` missing from its mode."""
+    place = path if os.path.exists(path) or bit == stat.S_IRUSR else os.path.dirname(path)
+    return place if os.path.exists(place) and not os.stat(place).st_mode & bit else None
+
+
+@dataclass(frozen=True)
+class FailedRun:
+    """One failed run under `settings`, which hold the repairs `made` so far."""
+
+    failure: Failure
+    footprint: Footprint
+    settings: Settings
+    culprits: Callable[[], list[str] | None]
+    """The missing calls that the failure follows from; None if that cannot be told."""
+    denials: Callable[[], Denials]
+    """Like `culprits`, it costs a run."""
+    made: Repairs = Repairs()
+    pinned: Collection[str] = ()
+    """The keys that are the user's, or that this Gramine lacks."""
+    in_enclave: bool = True
+    has_edmm: bool = True
+    public_name: Callable[[str], str] = str
+
+    def _with(self, changes: Mapping[str, Value]) -> Repairs | None:
+        new = {key: value for key, value in changes.items() if self.settings.get(key) != value}
+        if not new or any(key in self.pinned for key in new):
+            return None
+        return replace(self.made, settings=self.made.settings | new)
+
+    def _because(self, kind: FailureKind, cause: str) -> Failure:
+        seen = f" ({self.failure.seen})" if self.failure.seen else ""
+        return replace(self.failure, kind=kind, cause=cause + seen)
+
+    def _room_to_reserve(self, length: int) -> Repairs | Failure:
+        """For a program that insists on what it only sets aside."""
+        footprint = self.footprint
+        whole = safe_size(footprint, most_reserved=footprint.set_aside)
+        size = min(max(whole, 2 * self.settings.enclave_size), LARGEST_ENCLAVE)
+        sized = {keys.ENCLAVE_SIZE: format_size(size)}
+        lazy = self.has_edmm and footprint.whole.events["lazy_bytes"] >= length
+        if 2 * length >= LARGEST_ENCLAVE:
+            limit = "more than an enclave can give"
+        elif repairs := (lazy and self._with(sized | {keys.EDMM: True})) or (
+            2 * size <= memory_bytes() and self._with(sized)
+        ):
+            return repairs
+        else:
+            limit = f"which takes an enclave of {format_size(size)}, best with {keys.EDMM}"
+        names = {os.path.basename(os.path.realpath(path)) for path in footprint.programs}
+        option = next((text for name, text in _RESERVING_OPTIONS.items() if name in names), None)
+        fix = f"set {option}" if option else "look for an option that has it reserve less"
+        amount = f"{length / (1 << 30):,.0f} GB"
+        cause = f"it reserves {amount} of addresses in one piece, {limit}; {fix}"
+        return self._because(FailureKind.MEMORY, cause)
+
+    def _more_memory(self, refused: int) -> Repairs | Failure | None:
+        size, footprint = self.settings.enclave_size, self.footprint
+        if 2 * refused >= size and 2 * footprint.largest_reserved >= size:
+            return self._room_to_reserve(refused)
+        if keys.ENCLAVE_SIZE in self.pinned or 4 * size > memory_bytes():
+            return None
+        if footprint.traced and size >= _MOST_GROWTH * safe_size(footprint):
+            cause = f"it lacks memory even in {format_size(size)}, far more than it maps natively"
+            return self._because(FailureKind.MEMORY, cause)
+        return self._with({keys.ENCLAVE_SIZE: format_size(2 * size)})
+
+    def _more_descriptors(self) -> Repairs | Failure | None:
+        limit = int(str(self.settings.get(keys.FILE_LIMIT, DEFAULT_FILE_LIMIT)))
+        if not (self.footprint.traced and limit >= 4 * self.footprint.descriptors):
+            return self._with({keys.FILE_LIMIT: power_of_two(4 * limit)})
+        cause = "Gramine ran out of the host's file descriptors; raise `ulimit -n`"
+        return self._because(FailureKind.DESCRIPTORS, cause)
+
+    def _more_stack(self) -> Repairs | None:
+        small = self.settings.stack_size < HOST_STACK
+        return self._with({keys.STACK: format_size(HOST_STACK)}) if small else None
+
+    def _mock(self, calls: Collection[str]) -> Repairs | None:
+        names = {name for call in calls for name in family_of(call)}
+        mocks = self.settings.entries(keys.MOCKED_CALLS) + [
+            {"name": name, "return": 0} for name in sorted(names - {*mocked_calls(self.settings)})
+        ]
+        return self._with({keys.MOCKED_CALLS: mocks}) if calls else None
+
+    def _without(self, calls: list[str]) -> Repairs | Failure:
+        cause = explain(calls, bool(self.footprint.whole.events["semaphore"]))
+        mock = self._mock(calls) if all(map(can_mock, calls)) else None
+        return mock or self._because(FailureKind.UNSUPPORTED, cause)
+
+    def _more_files(self, denials: Denials) -> Repairs | Failure | None:
+        modes = {path: _closed_to_its_owner(path, stat.S_IRUSR) for path in denials.read}
+        modes |= {path: _closed_to_its_owner(path, stat.S_IWUSR) for path in denials.written}
+        closed = {path: place for path, place in modes.items() if place}
+        listed = self.made.read | self.footprint.read
+        read = set(filter(os.path.isfile, denials.read - closed.keys())) - listed
+        folders = set(map(os.path.dirname, denials.written - closed.keys())) - self.made.folders
+        if read or folders:
+            return replace(
+                self.made, read=self.made.read | read, folders=self.made.folders | folders
+            )
+        if not (closed and self.failure.kind == FailureKind.DENIED):
+            return None
+        place = self.public_name(min(closed.values()))
+        cause = f"Gramine goes by the owner's permissions, even for root; chmod u+rw {place}"
+        return self._because(FailureKind.DENIED, cause)
+
+    def _by_sign(self) -> Repairs | Failure | None:
+        match self.failure.kind:
+            case FailureKind.MEMORY if self.in_enclave:
+                reserves = 2 * self.footprint.largest_reserved >= self.settings.enclave_size
+                return self._more_memory(self.denials().mapping if reserves else 0)
+            case FailureKind.THREADS:
+                return self._with({keys.MAX_THREADS: min(2 * self.settings.max_threads, 4096)})
+            case FailureKind.EXINFO:
+                return self._with({keys.EXINFO: True})
+            case FailureKind.DESCRIPTORS:
+                return self._more_descriptors()
+            case FailureKind.STACK:
+                return self._more_stack()
+            case FailureKind.JOBLIB:
+                return self._with({keys.JOBLIB_PROCESSES: "0"})
+        return None
+
+    def _by_inquiry(self) -> Repairs | Failure | None:
+        """No repair is a guess: each follows from something that Gramine refused."""
+        if culprits := self.culprits():
+            return self._without(culprits)
+        denials = self.denials()
+        return (
+            self._more_files(denials)
+            or (self._mock(list(filter(can_mock, denials.calls))) if culprits is None else None)
+            or (self._more_descriptors() if denials.descriptors else None)
+            or (self._more_memory(denials.mapping) if denials.mapping and self.in_enclave else None)
+            or (self._more_stack() if denials.fault else None)
+            or self._unexplained(acquitted=culprits is not None)
+        )
+
+    def _unexplained(self, acquitted: bool) -> Failure:
+        failure, events = self.failure, self.footprint.whole.events
+        if acquitted and failure.kind == FailureKind.UNSUPPORTED:
+            failure = replace(failure, kind=FailureKind.EXIT, cause=failure.seen or failure.cause)
+        signs = {"shared_mapping": events["fork"], "shared_file": True}
+        hints = [text for sign, text in _SUSPICIONS.items() if events[sign] and signs[sign]]
+        hint = f"; perhaps because {', or '.join(hints)}" if hints else ""
+        return replace(failure, cause=failure.cause + hint)
+
+    def next_step(self) -> Repairs | Failure:
+        """The repairs to try, or else the failure with the best cause that can be found."""
+        step = self._by_inquiry() if self.failure.kind in _UNCLEAR else self._by_sign()
+        return step or self.failure

@@ -1,0 +1,199 @@
+"""Why a run under Gramine failed, from what it printed. A cause never quotes the program."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from exitcost.core.failure import TOO_SMALL, Failure, FailureKind
+from exitcost.core.failure_log import Quote
+from exitcost.execution.command import Execution
+from exitcost.host.obstacles import HOST_SIGNS
+from exitcost.support.process import last_text_line
+
+_SIGNS = (
+    *((FailureKind.MACHINE, f"(?i){sign}", cause) for sign, cause in HOST_SIGNS.items()),
+    (
+        FailureKind.THREADS,
+        r"no available TCS pages",
+        "too few threads; raise sgx.max_threads to the program's threads plus three",
+    ),
+    (
+        FailureKind.EDMM,
+        r"EDMM feature was requested",
+        "this machine or profile has no EDMM; turn sgx.edmm_enable off",
+    ),
+    (FailureKind.EMULATOR, r"(?m)^exitcost emulator: (.*)", "{}"),
+    (
+        FailureKind.LIBC,
+        r"version .(GLIBC_\d\.\d\d?). not found",
+        "the program needs {}, newer than Gramine's libc; use an older build of it",
+    ),
+    (
+        FailureKind.FORK,
+        r"error: failed allocating 0x\w+-0x",
+        "gramine-direct cannot fork it: the child takes one host mapping for each page that is "
+        "only reserved, and vm.max_map_count allows about 256 MB of those; raise that limit, "
+        "give Node --jitless, or use --mode sgx, which has no such limit",
+    ),
+    (
+        FailureKind.FORK,
+        r"failed creating checkpoint: Cannot allocate",
+        "Gramine cannot fork it, as it found no room for its list of the pages to copy; use "
+        "threads, or start the child before much memory is mapped or reserved",
+    ),
+    (
+        FailureKind.MEMORY,
+        r"Out-of-memory in library OS|failed to allocate initial PAL|failed allocating enough mem"
+        r"|[Cc]annot allocate|failed to map segment|cannot map zero-fill|[Oo]ut of memory|ENOMEM"
+        r"|MemoryError|bad_alloc|[Mm]emory exhausted|[Cc]ould not (?:reserve|allocate)"
+        r"|failed to reserve|insufficient memory|[Nn]ot enough memory|unable to allocate",
+        TOO_SMALL,
+    ),
+    (
+        FailureKind.DESCRIPTORS,
+        r"Too many open files|EMFILE",
+        "too many open files; raise sys.fds.limit, and `ulimit -n` above it",
+    ),
+    (
+        FailureKind.STACK,
+        r"(?i)stack ?overflow(?!\.com)|stack level too deep|C stack usage",
+        "the stack is too small; raise sys.stack.size",
+    ),
+    (
+        FailureKind.EXINFO,
+        r"Host injected malicious signal 2|no faulting address reported",
+        "the program took a memory fault; if it handles those, set sgx.use_exinfo = true",
+    ),
+    (
+        FailureKind.HASH,
+        r"Hash of trusted file '.*' does not match",
+        "a trusted file changed after its hash was taken; make the manifest again",
+    ),
+    (
+        FailureKind.DENIED,
+        r"Disallowing .*?'|cannot open shared object file|Permission denied",
+        "file not allowed; list it in sgx.trusted_files or sgx.allowed_files",
+    ),
+    (
+        FailureKind.ATTESTATION,
+        r"Cannot connect to AESM",
+        'remote attestation needs the AESM service; set sgx.remote_attestation = "none"',
+    ),
+    (
+        FailureKind.FILE_TIMES,
+        r"timestamp out of range|1970-01-01|Jan +1 +1970",
+        "Gramine gives every file the time 0; have the program leave times out, as gzip -n "
+        "and tar --mtime do",
+    ),
+    (
+        FailureKind.UNSUPPORTED,
+        r"Function not implemented",
+        "it may need a system call that Gramine lacks",
+    ),
+    (
+        FailureKind.JOBLIB,
+        r"joblib will operate in serial mode",
+        "joblib warns that it runs one job at a time, as Gramine has no semaphores between "
+        'processes; set loader.env.JOBLIB_MULTIPROCESSING = "0" to silence it',
+    ),
+)
+_NOISE = re.compile(
+    rb"^(?:-{20,}|Gramine (?:is starting|detected|will continue)|  - \w+\.|Emulating a raw"
+    rb"|\s*Warning: Ignoring non-zero).*$",
+    re.MULTILINE,
+)
+_COMPLAINT = re.compile(rb"(?i)(?!\s|.{0,80}\b(warning|note)\b).{0,80}(error|exception|fatal)\W")
+_DIGITS = re.compile(rb"\d+")
+
+
+def ending(path: Path, size: int = 65536) -> bytes:
+    """The end of a run's output, without Gramine's routine notices."""
+    with path.open("rb") as stream:
+        stream.seek(max(0, path.stat().st_size - size))
+        return _NOISE.sub(b"", stream.read())
+
+
+def messages(execution: Execution) -> bytes:
+    """The ends of both streams."""
+    return ending(execution.stderr) + b"\n" + ending(execution.stdout)
+
+
+def _first_sign(text: str, native: str) -> tuple[re.Match[str], FailureKind, str] | None:
+    for kind, sign, cause in _SIGNS:
+        if (match := re.search(sign, text)) and not re.search(sign, native):
+            return match, kind, cause
+    return None
+
+
+def known_failure(output: bytes, native: bytes = b"") -> Failure | None:
+    """The first sign of a known failure that the native run does not show too."""
+    found = _first_sign(output.decode(errors="replace"), native.decode(errors="replace"))
+    if not found:
+        return None
+    match, kind, cause = found
+    detail = next(filter(None, match.groups()), "")
+    return Failure(kind, cause.replace("{}", detail.strip()))
+
+
+def exit_failure(code: int) -> Failure:
+    """The failure of a run that showed no known sign."""
+    if code == 128 + 11:
+        return Failure(
+            FailureKind.CRASH, "the program crashed with SIGSEGV; try a larger sys.stack.size"
+        )
+    if code == 128 + 9:
+        return Failure(
+            FailureKind.KILLED, "it was killed, perhaps for lack of memory; try a smaller enclave"
+        )
+    return Failure(FailureKind.EXIT, f"exit code {code}")
+
+
+def _complaint(output: bytes, native: bytes) -> bytes | None:
+    """The first line that reports an error which the native run does not. Later ones follow."""
+    usual = {_DIGITS.sub(b"", line) for line in native.splitlines()}
+    lines = (line for line in output.splitlines()[-40:] if _COMPLAINT.match(line))
+    return next((line for line in lines if _DIGITS.sub(b"", line) not in usual), None)
+
+
+def telling_lines(execution: Execution, native: bytes = b"") -> list[Quote]:
+    """The line that best explains a failure: a known sign, a new complaint, or else the last."""
+    text, usual = messages(execution).decode(errors="replace"), native.decode(errors="replace")
+    if found := _first_sign(text, usual):
+        match = found[0]
+        start = text.rfind("\n", 0, match.start()) + 1
+        return [("it printed", text[start:].partition("\n")[0].encode())]
+    output = ending(execution.stderr).strip() or ending(execution.stdout)
+    return [("it printed", _complaint(output, native) or last_text_line(output))]
+
+
+def _no_end(execution: Execution) -> str:
+    if execution.slept_s:
+        stage = " before it is ready" if execution.problem and not execution.startup_s else ""
+        return (
+            f"it hangs{stage}: all its threads slept for {execution.slept_s:.0f} s, far longer "
+            "than natively (a longer --timeout waits longer)"
+        )
+    cause = f"it hangs or crawls: no end after {execution.timeout:.0f} s (--timeout)"
+    return "; ".join(filter(None, [cause, execution.problem]))
+
+
+def _plain_failure(execution: Execution) -> Failure:
+    code, problem = execution.exit_code, execution.problem
+    if code is None:
+        kind = FailureKind.HANG if execution.slept_s else FailureKind.TIMEOUT
+        return Failure(kind, _no_end(execution))
+    if problem and not code:
+        return Failure(FailureKind.ANSWERS, problem)
+    failure = exit_failure(code)
+    return replace(failure, cause="; ".join(filter(None, [problem, failure.cause])))
+
+
+def failure_of(execution: Execution, known: Failure | None) -> Failure:
+    """For a run that did not end as the native one. `known` is any sign that it showed."""
+    code, plain = execution.exit_code, _plain_failure(execution)
+    # Programs warn of missing calls and carry on, so that sign explains only a plain error.
+    if known and known.kind == FailureKind.UNSUPPORTED and (code is None or code > 128):
+        known = None
+    if known and known.kind == FailureKind.JOBLIB:  # which spoils the output and nothing else
+        known = None
+    return replace(known or plain, exit_code=code, seen=plain.cause)

@@ -1,0 +1,57 @@
+"""Telling a run that hangs from one that is slow, long before its deadline."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from exitcost.host.memory_watch import Members
+from exitcost.support.process import ProcessTree
+
+_STEP_S = 1.0
+_IDLE_SHARE = 0.025
+"""Of a core: what the timers of Gramine and of a runtime use while the program waits."""
+
+
+def _is_awake(pid: int) -> bool:
+    """Whether a thread runs, waits for a core or a disk, or was stopped from outside."""
+    for stat in Path(f"/proc/{pid}/task").glob("*/stat"):
+        if stat.read_bytes().rpartition(b") ")[2][:1] not in b"SZ":
+            return True
+    return False
+
+
+class Stall:
+    """Looks at the processes once a second. `slept_s` is set when it gives up on them."""
+
+    def __init__(self, members: Members, patience_s: float | None) -> None:
+        self._members, self._patience_s = members, patience_s
+        self._looked_at, self._idle_s = time.monotonic(), 0.0
+        self._cpu_s: dict[int, float] = {}
+        self.slept_s: float | None = None
+
+    def _has_moved(self) -> bool:
+        before, self._cpu_s, awake = self._cpu_s, {}, False
+        for member in self._members():
+            with suppress(OSError, psutil.Error):
+                self._cpu_s[member.pid] = sum(member.cpu_times()[:4])
+                awake |= _is_awake(member.pid)
+        used_s = sum(self._cpu_s.values()) - sum(before.values())
+        return awake or before.keys() != self._cpu_s.keys() or used_s > _IDLE_SHARE * _STEP_S
+
+    def is_over(self) -> bool:
+        """Whether they have all slept for longer than our patience. Call it often."""
+        if self._patience_s and time.monotonic() >= self._looked_at + _STEP_S:
+            self._idle_s = 0 if self._has_moved() else self._idle_s + _STEP_S
+            self._looked_at = time.monotonic()
+            self.slept_s = self._idle_s if self._idle_s >= self._patience_s else None
+        return self.slept_s is not None
+
+    def wait_for_all(self, tree: ProcessTree, timeout: float) -> float | None:
+        """As the tree's own, but it also gives None once they hang."""
+        deadline = time.monotonic() + timeout
+        while (left := deadline - time.monotonic()) > 0 and not self.is_over():
+            if (outlived_s := tree.wait_for_all(min(left, _STEP_S))) is not None:
+                return outlived_s
+        return None

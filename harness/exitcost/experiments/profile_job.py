@@ -1,0 +1,71 @@
+"""Finding who causes a workload's cost, as plain data that can be sent to another machine."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from exitcost.advice.patterns import digest_of
+from exitcost.core.attribution import Attribution
+from exitcost.core.profiled import Profiled
+from exitcost.core.settings import Settings
+from exitcost.core.terms import Evidence, Mode
+from exitcost.experiments.job import ManifestFile
+from exitcost.experiments.opening import open_bench
+from exitcost.experiments.planning import plan
+from exitcost.options import Options
+from exitcost.profiling.emulated import emulator_sampler
+from exitcost.profiling.estimated import estimated_attribution
+from exitcost.profiling.outcomes import attribution_of, require_run
+from exitcost.profiling.sampled import (
+    perf_attributions,
+    require_perf,
+    sgx_profile_attribution,
+    without_blind_hardware,
+)
+from exitcost.profiling.stages import native_stages
+from exitcost.running.launcher import Variant
+from exitcost.workloads.model import Workload
+
+
+class ProfileJob(BaseModel):
+    """One run in the enclave, which is judged like any other, and never timed."""
+
+    workload: Workload
+    settings: Settings
+    manifest: ManifestFile | None = None
+    perf: bool = False
+
+    def perform(self, options: Options, folder: Path) -> Profiled:
+        """It leaves nothing in `folder`."""
+        manifest = self.manifest.load() if self.manifest else None
+        if self.perf:
+            require_perf()
+        name = self.workload.name
+        options = without_blind_hardware(options, bool(self.workload.server))
+        with open_bench(self.workload, options, manifest) as bench:
+            program, variant = bench.program, Variant(Mode.SGX, self.settings)
+            known = plan(program, bench.launcher, variant, "profile", options.cpus).configuration
+            options.progress(f"{name}: timing its programs natively")
+            stages = native_stages(program)
+            options.progress(f"{name}: recording a run")
+            if known.evidence == Evidence.ESTIMATED:
+                found = estimated_attribution(bench.repairer.runner, variant, stages, options)
+            elif known.as_on_hardware:
+                found = sgx_profile_attribution(bench.repairer, variant, stages, options)
+            else:
+                outcome = bench.repairer.confirm(variant, emulator_sampler(bench.repairer.runner))
+                found = attribution_of(require_run(outcome, "enclave", program.staged, options))
+            sampled: list[Attribution] = []
+            if self.perf:
+                options.progress(f"{name}: recording with perf")
+                sampled += perf_attributions(bench.repairer, self.settings, stages, options)
+            privacy = program.privacy
+            return Profiled(
+                name,
+                known.basis,
+                str(program.staged.directory),
+                privacy.attribution(found),
+                digest_of(found, program.footprint.whole.files, privacy.path),
+                {privacy.text(command): life for command, life in stages.items()},
+                list(map(privacy.attribution, sampled)),
+            )

@@ -1,0 +1,60 @@
+"""How to measure, as opposed to what."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from exitcost.analysis.summary import Summary
+from exitcost.core.failure_log import FailureLog
+from exitcost.core.frozen import FrozenModel
+from exitcost.model.machine_profile import MachineProfile, load_machine_profile
+from exitcost.results.runs import RunRecord
+from exitcost.results.store import Store
+from exitcost.running.device import SgxChoice
+
+
+def _ignore(*_news: object) -> None:
+    pass
+
+
+class ProvisionalRows(FrozenModel):
+    """Provisional rows, after `done` of the `rounds`, or after the warm-up if that is 0."""
+
+    rows: list[Summary]
+    done: int
+    rounds: int
+    left_s: float
+
+
+@dataclass(frozen=True)
+class Options:
+    """Shared by every command that runs a workload."""
+
+    out: Path
+    profile: MachineProfile = field(default_factory=load_machine_profile)
+    sgx: SgxChoice = "auto"
+    debug_gramine: Path | None = None
+    """The prefix of a second Gramine that can print statistics."""
+    cpus: frozenset[int] | None = None
+    progress: Callable[[str], None] = _ignore
+    """Told what is happening now."""
+    note: Callable[[str], None] = _ignore
+    """Told what the user should know, perhaps more than once."""
+    excerpt: Callable[[str, str], None] = _ignore
+    """Given the name of a failed run and its telling lines, which only a terminal may show."""
+    stored: Callable[[RunRecord], None] = _ignore
+    """Given each run once it is in the store."""
+    send_log: Callable[[str, FailureLog], Path] | None = None
+    """Keeps a failed run's output somewhere else than in `out`, and says where."""
+    counts: bool = True
+    """Whether counts are worth runs of their own, where the timed runs give none."""
+    outlook: Callable[[ProvisionalRows], None] | None = None
+    """Told now and then how things stand."""
+
+    def with_log(self, message: str, name: str, log: FailureLog | None) -> str:
+        """Keep a failed run's output in a private file, and add that file's name to the message."""
+        if not (log and log.text):
+            return message
+        keep = self.send_log or Store(self.out).keep_log
+        self.excerpt(name, log.excerpt)
+        return f"{message}; its output is in {keep(name, log)}"

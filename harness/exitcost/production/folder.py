@@ -1,0 +1,162 @@
+"""Writing the production folder, beside whatever is in it already."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from exitcost.core import settings as keys
+from exitcost.core.settings import Settings, Storage
+from exitcost.errors import ExitcostError
+from exitcost.manifests.files import is_code
+from exitcost.manifests.risks import risks
+from exitcost.manifests.standalone import copy_scratch_file
+from exitcost.production import texts
+from exitcost.production.design import Design
+from exitcost.production.source import ProductionManifest
+from exitcost.support.files import is_within, refuse_existing, write_new
+from exitcost.tracing.footprint import Footprint
+
+TEMPLATE = "app.manifest.template"
+_FOLDERS = (texts.INPUT, texts.PRIVATE, texts.APP, texts.HELPERS)
+_WRITTEN = (TEMPLATE, "Makefile", "README.md", "hosts", *_FOLDERS)
+_FOR_MAKE = ("GNUmakefile", "makefile", "trial", "app.manifest", "app.manifest.sgx", "app.sig")
+"""What make would read in place of ours, and what the Makefile replaces."""
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """What to tell the user of a folder that was written."""
+
+    folder: Path
+    keyed: bool
+    inputs: list[str]
+    private: list[str]
+    """The files in its `private/`."""
+    stated: list[str]
+    """Variables whose values the user must give to make, since the folder cannot hold them."""
+    limits: list[str]
+
+
+def require_room(folder: Path) -> None:
+    """Refuse a folder in which we or the Makefile would replace anything."""
+    if str(folder) == "-":
+        raise ExitcostError("--production writes a folder. Name one with -o DIR.")
+    place = next(
+        path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path)
+    )
+    if not (place.is_dir() and os.access(place, os.W_OK)):
+        raise ExitcostError(f"{place} is not a folder that you may write to. Give another -o.")
+    for name in (*_WRITTEN, *_FOR_MAKE):
+        refuse_existing(folder / name, "give another folder with -o")
+
+
+def some(names: list[str]) -> str:
+    """The first few, for a sentence."""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
+
+
+def _limits(design: Design, prints: bool, reads: bool, serves: bool) -> list[str]:
+    settings = design.settings
+    own = [path for path in design.trusted if is_within(path, design.work)]
+    readable = [os.path.relpath(path, design.work) for path in (*design.checked, *own)]
+    readable += design.readable
+    code = [name for path, name in design.private.items() if is_code(path)]
+    found = {
+        **{
+            f"{risk.key} is on{', and in the banner' * risk.in_banner}. {risk.danger}": True
+            for risk in risks(settings)
+        },
+        "The program prints, and the host sees all that it prints. To keep that secret, redirect "
+        "it within the command: sh -c 'exec PROGRAM > FILE'.": prints,
+        "The program reads standard input, which the host sees and chooses. Give it to make, or "
+        "to keep it secret redirect it within the command: sh -c 'exec PROGRAM < FILE'.": reads,
+        "The host sees what goes through sockets, unless the program uses TLS itself.": serves,
+        f"The host can read {some(readable)}: trusted files are not secret.": readable,
+        f"Only its owner may read {some(code)}, so that code is encrypted, and the enclave's "
+        "measurement does not cover it. To have it signed instead, let others read it.": code,
+        f"{keys.MOCKED_CALLS}: these calls report success and do nothing.": (
+            settings.get(keys.MOCKED_CALLS)
+        ),
+        "The host can stop the program with SIGTERM.": settings.get("sys.enable_sigterm_injection"),
+        "The host sees the names and sizes of encrypted files, and can hide one or put back an "
+        "older version.": design.keyed,
+        "Nothing attests the enclave, so a client cannot tell it from a fake. Gramine's RA-TLS "
+        "does that.": not design.keyed,
+        "The sizes and the trusted files fit the traced run. A larger input may need more, so "
+        "trace your largest, or give make an ENCLAVE_SIZE.": True,
+    }
+    return [text for text, applies in found.items() if applies]
+
+
+def _is_input(path: str, footprint: Footprint) -> bool:
+    """The result of an earlier run is none, unless the program reads it."""
+    use = footprint.whole.files.get(os.path.realpath(path))
+    only_written = path in footprint.written and not (use and use.reads + use.maps)
+    return os.path.isfile(path) and not only_written
+
+
+def _copy(paths: Iterable[tuple[str, Path]], scratch: str | None) -> None:
+    for source, target in paths:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        refuse_existing(target)
+        if os.path.isdir(source):
+            shutil.copytree(source, target)
+        elif scratch:
+            copy_scratch_file(source, target, scratch, texts.SCRATCH_WORK)
+        else:
+            shutil.copy(source, target)
+
+
+def _close(paths: Iterable[Path]) -> None:
+    """Take all permissions from group and others."""
+    for path in paths:
+        path.chmod(path.stat().st_mode & stat.S_IRWXU)
+
+
+def write_folder(
+    source: ProductionManifest, settings: Settings, folder: Path, *, prints: bool, tried: str
+) -> Shipment:
+    """The workload's files must be as a run finds them. `tried` says where it was confirmed."""
+    design = source.design(settings)
+    staged, footprint = source.derived.staged, source.derived.footprint
+    layout, scratch = design.layout, design.work if staged.inputs else None
+    inputs = {
+        layout.given(path): path
+        for path in (*design.checked, *design.secret)
+        if _is_input(path, footprint)
+    }
+    encrypts = bool(set(inputs.values()) - set(design.checked))
+    encrypts |= settings.storage == Storage.ENCRYPTED and any(map(layout.area, layout.data))
+    limits = _limits(design, prints, reads=bool(staged.stdin), serves=bool(staged.workload.server))
+    files = {
+        TEMPLATE: source.export(settings, folder),
+        "Makefile": texts.makefile(design, encrypts_input=encrypts),
+        "README.md": texts.readme(
+            design, scratch=bool(scratch), inputs=sorted(inputs), limits=limits, tried=tried
+        ),
+    }
+    if design.keyed and "/etc/hosts" not in design.trusted:
+        files["hosts"] = "127.0.0.1 localhost\n"
+    require_room(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    if encrypts or inputs:
+        (folder / texts.INPUT).mkdir(mode=0o700)
+    _copy(((path, folder / texts.INPUT / name) for name, path in inputs.items()), scratch)
+    _close(folder / texts.INPUT / name for name, path in inputs.items() if path in design.secret)
+    if design.private:
+        (folder / texts.PRIVATE).mkdir(mode=0o700)
+        copies = {path: folder / texts.PRIVATE / name for path, name in design.private.items()}
+        _copy(copies.items(), scratch)
+        _close(copies.values())
+    _copy(((path, folder / texts.HELPERS / name) for path, name in design.helpers.items()), None)
+    if scratch:
+        app = folder / texts.APP
+        code = [path.rstrip("/") for path in design.trusted if is_within(path, scratch)]
+        _copy(((path, app / os.path.relpath(path, scratch)) for path in code), scratch)
+    for name, text in files.items():
+        write_new(folder / name, text)
+    private = list(design.private.values())
+    return Shipment(folder, design.keyed, sorted(inputs), private, design.stated, limits)

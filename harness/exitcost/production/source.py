@@ -1,0 +1,122 @@
+"""The production manifest as something to run and tune: the folder's template, with a test key."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import jinja2
+
+from exitcost.core import settings as keys
+from exitcost.core.settings import Settings, Storage
+from exitcost.errors import ExitcostError
+from exitcost.manifests.derived import DerivedManifest
+from exitcost.manifests.encrypted import PUBLIC_KEY, EncryptedFiles, encrypted_folder
+from exitcost.manifests.render import hide_jinja
+from exitcost.manifests.risks import FLOCK, risks
+from exitcost.manifests.source import Protection
+from exitcost.production.design import PRIVATE_FILES, Design, design
+from exitcost.production.environment import without_users_values
+from exitcost.production.texts import template
+from exitcost.support.files import is_within
+from exitcost.tracing.footprint import Footprint
+from exitcost.workloads.model import Workload
+
+
+def production_settings(workload: Workload, given: Settings) -> Settings:
+    """`given` with its storage: encrypted unless the user chose. Refuses what is unsafe."""
+    chosen = "storage" in workload.model_fields_set and workload.storage == Storage.TRUSTED
+    storage = (workload.manifest | given).storage or (workload.storage if chosen else None)
+    if given.storage == Storage.ALLOWED:
+        raise ExitcostError(
+            "--production has no allowed files. Give --storage encrypted, or trusted for inputs "
+            "that are not secret."
+        )
+    for risk in risks(workload.manifest | given):
+        if risk.key != FLOCK:  # which some programs cannot do without
+            raise ExitcostError(
+                f"{risk.key} is unfit for --production. {risk.danger} Leave it out."
+            )
+    trusted = storage == Storage.TRUSTED
+    return given | {keys.STORAGE: (Storage.TRUSTED if trusted else Storage.ENCRYPTED).value}
+
+
+@dataclass(frozen=True)
+class ProductionManifest:
+    """`results` are the real paths of the files that a native run leaves behind.
+
+    With allowed storage, which a tuner may put a price on, it is the derived manifest.
+    """
+
+    derived: DerivedManifest
+    results: frozenset[str]
+    directory: None = None
+    _designs: dict[tuple[Settings, bool], Design] = field(default_factory=dict, init=False)
+
+    @property
+    def files_key(self) -> None:
+        """None: what it trusts beyond the trace is not read."""
+
+    @property
+    def arguments(self) -> list[str]:
+        """None: the arguments are part of the manifest."""
+        return []
+
+    def defaults(self) -> Settings:
+        """The derived ones, less any that would be in Gramine's banner unasked."""
+        derived = self.derived.defaults()
+        given = self.derived.staged.workload.manifest
+        return Settings({k: v for k, v in derived.items() if k != FLOCK or k in given})
+
+    def design(self, settings: Settings, *, idle: bool = False) -> Design:
+        """What the folder is made from."""
+        if (settings, idle) not in self._designs:
+            self._designs[settings, idle] = design(self.derived, settings, self.results, idle=idle)
+        return self._designs[settings, idle]
+
+    def protection(self, settings: Settings, footprint: Footprint) -> Protection:
+        """Whatever is not in an encrypted mount or in tmpfs is trusted."""
+        if settings.storage == Storage.ALLOWED:
+            return self.derived.protection(settings, footprint)
+        plan = self.design(settings)
+        areas = [area for area in plan.layout.names if area != plan.work]
+        passing = {p for p in footprint.whole.files if any(is_within(p, area) for area in areas)}
+        trusted = {*footprint.read, *footprint.programs, *self.derived.plan(settings).code}
+        trusted -= {*plan.secret, *plan.private, "/etc/ld.so.cache"}
+        encrypted = {*plan.secret, *plan.private, *passing - trusted}
+        return Protection.of(trusted, encrypted, [*plan.checked, *plan.readable])
+
+    def encrypted_files(self, settings: Settings) -> EncryptedFiles | None:
+        """If it has any."""
+        staged, gramine = self.derived.staged, self.derived.gramine
+        if settings.storage == Storage.ALLOWED:
+            return self.derived.encrypted_files(settings)
+        if not (gramine and (plan := self.design(settings)).keyed):
+            return None
+        private = {path: f"{PRIVATE_FILES}/{name}" for path, name in plan.private.items()}
+        # All of them, so that one file serves any settings: a signed variable wins in the enclave.
+        names = without_users_values(staged, self.derived.footprint).passthrough
+        return EncryptedFiles(
+            staged,
+            gramine,
+            [*plan.secret, *private],
+            plan.layout.names | private,
+            plan.layout.folders,
+            {name: staged.environment[name] for name in names},
+        )
+
+    def text(self, settings: Settings, *, idle: bool = False) -> str:
+        """As `make try` expands it, but on the files in place."""
+        if settings.storage == Storage.ALLOWED:
+            return self.derived.text(settings, idle=idle)
+        plan, staged = self.design(settings, idle=idle), self.derived.staged
+        text = template(replace(plan, helpers={}), scratch=False, in_place=True)
+        expanded = jinja2.Template(text, undefined=jinja2.StrictUndefined).render(
+            gramine=SimpleNamespace(runtimedir=lambda: plan.runtime, libos=plan.libos),
+            encrypted_dir=str(encrypted_folder(staged)),
+            test_key=PUBLIC_KEY.hex(),
+        )
+        return hide_jinja(expanded)
+
+    def export(self, settings: Settings, folder: Path) -> str:
+        """The folder's template."""
+        return template(self.design(settings), scratch=bool(self.derived.staged.inputs))

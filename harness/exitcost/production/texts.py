@@ -1,0 +1,230 @@
+"""The template, the Makefile and the README of a design."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import jinja2
+
+from exitcost.core.settings import Value
+from exitcost.errors import ExitcostError
+from exitcost.manifests.checks import file_path
+from exitcost.manifests.encrypted import VARIABLES_FILE
+from exitcost.manifests.render import Raw, comment, dotted, toml_key, toml_value
+from exitcost.production.design import PRIVATE_FILES, Design
+from exitcost.production.layout import Backing
+from exitcost.support.files import RESOURCES, is_within
+
+SCRATCH_WORK = "/work"
+"""The enclave's name for a working folder that was one of ours."""
+HELPERS, APP, INPUT, PRIVATE = "helpers", "app", "input", "private"
+_STARTER, _VARIABLES = "/exitcost/starter", "/exitcost/variables"
+"""Where the enclave sees the starter, and the file that it reads."""
+_OWN_VARIABLES = ("WORK_DIR", "APP_DIR", "INPUT_DIR", "ENCRYPTED_DIR")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    """With delimiters of its own, as one of the files is a Jinja template itself."""
+    environment = jinja2.Environment(
+        "<%",
+        "%>",
+        "<<",
+        ">>",
+        "<#",
+        "#>",
+        loader=jinja2.FileSystemLoader(RESOURCES / "manifests" / "production"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "toml": toml_value,
+        "key": toml_key,
+        "dotted": dotted,
+        "comment": comment,
+        "jinja": lambda text: json.dumps(text, ensure_ascii=False),
+        "recipe": _in_recipe,
+    }
+    environment.globals |= {"private_files": PRIVATE_FILES, "variables_file": VARIABLES_FILE}
+    return environment
+
+
+def _in_recipe(text: str) -> str:
+    if not text.isprintable():
+        raise ExitcostError(f"A Makefile cannot name the path {text!r}. Rename it.")
+    return shlex.quote(text).replace("$", "$$")
+
+
+def prefix_variables(design: Design) -> dict[str, str]:
+    """A variable for each place where programs are installed, and its value here."""
+    variables: dict[str, str] = {}
+    for prefix in design.prefixes:
+        name = "_".join(re.findall("[a-z][a-z0-9]*", os.path.basename(prefix).lower())) or "prefix"
+        while f"{name}_dir" in variables or f"{name}_dir".upper() in _OWN_VARIABLES:
+            name += "_2"
+        variables[f"{name}_dir"] = prefix
+    return variables
+
+
+class _Speller:
+    """Writes TOML strings in which paths are variables."""
+
+    def __init__(self, design: Design) -> None:
+        places = {path: name for name, path in prefix_variables(design).items()}
+        places[design.runtime] = "gramine.runtimedir()"
+        places |= {design.libos: "gramine.libos"} if design.libos else {}
+        self._design, self._places = design, places
+
+    def _spell(self, text: str, work: str) -> Raw:
+        places = self._places | {self._design.work: work}
+        choices = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
+        parts = re.split(rf"(?:(?<![\w.])|(?<=-\w))({choices})(?![\w.-])", text)
+        # A brace at the end of a literal would join the one that opens a variable.
+        spelt = (
+            f"{{{{ {places[part]} }}}}"
+            if number % 2
+            else re.sub(r"\{$", r"\\u007B", toml_value(part)[1:-1])
+            for number, part in enumerate(parts)
+        )
+        return Raw(f'"{"".join(spelt)}"')
+
+    def inside(self, text: str) -> Raw:
+        """Text that the program sees."""
+        return self._spell(text, "work_dir")
+
+    def host(self, path: str) -> Raw:
+        """The URI of code."""
+        for cached, name in self._design.helpers.items():
+            if is_within(path, cached):
+                return toml_value(f"file:{HELPERS}/{name}{path.removeprefix(cached)}")
+        return self._spell(f"file:{path}", "app_dir")
+
+    def below(self, variable: str, name: str) -> Raw:
+        """The URI of a file in one of the folder's own folders."""
+        rest = "" if name == "." else toml_value(f"/{name}")[1:-1]
+        return Raw(f'"file:{{{{ {variable} }}}}{rest}"')
+
+
+def _mounts(design: Design, spell: _Speller, in_place: bool) -> list[Raw]:
+    layout, mounts = design.layout, dict[str, Mapping[str, Value]]()
+    for path, backing in layout.mounts.items():
+        if backing == Backing.HOST:
+            mounts[path] = {"uri": spell.host(path)}
+        elif backing == Backing.INPUT:
+            given = spell.below("input_dir", layout.given(path))
+            mounts[path] = {"uri": toml_value(f"file:{path}") if in_place else given}
+        elif backing == Backing.ENCRYPTED:
+            uri = spell.below("encrypted_dir", layout.names[path])
+            mounts[path] = {"uri": uri, "type": "encrypted"}
+        else:
+            mounts[path] = {"type": "tmpfs"}
+    files = {path: f"{PRIVATE_FILES}/{name}" for path, name in design.private.items()}
+    if design.starter:
+        mounts[_STARTER] = {"uri": spell.host(design.starter)}
+        files[_VARIABLES] = VARIABLES_FILE
+    for path, name in files.items():
+        mounts[path] = {"uri": spell.below("encrypted_dir", name), "type": "encrypted"}
+    for mount in design.other_mounts:
+        rest = {key: value for key, value in mount.items() if key != "path"}
+        if str(mount.get("uri")).startswith("file:"):
+            rest["uri"] = spell.host(file_path(mount))
+        mounts[str(mount["path"])] = rest
+    return [toml_value({"path": spell.inside(path), **mounts[path]}) for path in sorted(mounts)]
+
+
+def _has_own_code(design: Design) -> bool:
+    """Whether the enclave takes anything but inputs from the working folder."""
+    mounts = design.layout.mounts.items()
+    return any(backing == Backing.HOST and is_within(p, design.work) for p, backing in mounts)
+
+
+def _own_code(design: Design) -> list[str]:
+    """The code in the working folder, by the names that it would have among the inputs."""
+    layout, work = design.layout, design.work
+    code = (p for p, kind in layout.mounts.items() if kind == Backing.HOST and is_within(p, work))
+    return [layout.given(path) for path in code if work in layout.data]
+
+
+def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
+    """For gramine-manifest. `in_place`, it takes trusted inputs from where they were traced."""
+    spell, env = _Speller(design), dict(design.env)
+    preload = env.pop("LD_PRELOAD", "") if design.keyed else ""
+    copied = APP if any(is_within(path, design.work) for path in design.trusted) else "."
+    whole = [spell.below("input_dir", "")] * bool(design.checked)
+    return (
+        _environment()
+        .get_template("app.manifest.template.j2")
+        .render(
+            design=design,
+            work_dir=SCRATCH_WORK if scratch else design.work,
+            app_dir=_has_own_code(design) and (copied if scratch else design.work),
+            prefixes=prefix_variables(design),
+            spell=spell,
+            env=env,
+            preload=preload,
+            starter=_STARTER,
+            variables=_VARIABLES,
+            argv=list(map(spell.inside, design.argv)),
+            mounts=_mounts(design, spell, in_place),
+            inputs=[toml_value(f"file:{path}") for path in design.checked] if in_place else whole,
+            has_hosts="/etc/hosts" in design.trusted,
+        )
+    )
+
+
+def _folder_values(design: Design) -> dict[str, object]:
+    layout = design.layout
+    return {
+        "design": design,
+        "prefixes": prefix_variables(design),
+        "own_code": _has_own_code(design),
+        "code": _own_code(design),
+        "areas": [
+            (area, layout.names[area], f"/{top}" if (top := layout.given(area)) != "." else "")
+            for area in layout.data
+            if area in layout.names
+        ],
+    }
+
+
+def makefile(design: Design, *, encrypts_input: bool) -> str:
+    """It holds the names of the program's variables, and never their values."""
+    for name in design.variables:
+        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+            raise ExitcostError(f"A Makefile cannot name the variable {name!r}. Rename it.")
+    programs = [name for path, name in design.private.items() if os.access(path, os.X_OK)]
+    stored = [design.layout.stored(folder) for folder in design.layout.folders]
+    deepest = [name for name in stored if not any(n.startswith(f"{name}/") for n in stored)]
+    return (
+        _environment()
+        .get_template("Makefile.j2")
+        .render(
+            _folder_values(design),
+            encrypts_input=encrypts_input,
+            folders=deepest,
+            programs=programs,
+        )
+    )
+
+
+def readme(
+    design: Design, *, scratch: bool, inputs: Sequence[str], limits: Sequence[str], tried: str
+) -> str:
+    """The steps from a trial to a signed enclave."""
+    work = SCRATCH_WORK if scratch else design.work
+    return (
+        _environment()
+        .get_template("README.md.j2")
+        .render(
+            _folder_values(design),
+            command=shlex.join(design.argv).replace(design.work, work),
+            inputs=inputs,
+            limits=limits,
+            tried=tried,
+        )
+    )

@@ -1,0 +1,1 @@
+"""Taking profiles: which stage, file and function causes the cost."""

@@ -1,0 +1,49 @@
+"""How long each program of a script or pipeline takes natively."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from exitcost.core.attribution import Lifetime
+from exitcost.execution.command import Launch
+from exitcost.profiling import stage_watch
+from exitcost.running.program import Program
+from exitcost.support.files import discard
+
+
+def watch_command(log: Path) -> list[str]:
+    """Goes before a command."""
+    return [sys.executable, "-I", "-S", stage_watch.__file__, str(log)]
+
+
+def read_lifetimes(lines: Iterable[str]) -> dict[str, Lifetime]:
+    """From the log of `watch_command`."""
+    found: dict[str, Lifetime] = {}
+    for arguments, wall_s, cpu_s in map(json.loads, lines):
+        before = found.get(command := shlex.join(arguments), Lifetime(0, 0))
+        found[command] = Lifetime(
+            before.processes + 1, before.wall_s + wall_s, cpu_s=(before.cpu_s or 0) + cpu_s
+        )
+    return found
+
+
+def native_stages(program: Program) -> dict[str, Lifetime]:
+    """By command line, from one run of its own. Empty for a server, and where ptrace is forbidden.
+
+    A script's command line starts with its interpreter, as the kernel runs it.
+    """
+    executor, staged = program.executor, program.staged
+    if not executor.load.ends_by_itself:
+        return {}
+    folder = executor.new_folder()
+    (log := folder / "stages").touch()
+    launch = Launch(
+        [*watch_command(log), *staged.argv], staged.environment, staged.workload.timeout
+    )
+    worked = executor.run(launch, folder).execution.exit_code == program.reference.exit_code
+    with log.open() as lines:
+        stages = read_lifetimes(lines) if worked else {}
+    discard(folder)
+    return stages

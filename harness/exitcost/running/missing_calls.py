@@ -1,0 +1,76 @@
+"""Proving that a failure follows from a missing system call: a native run without it fails too."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from exitcost.core.failure import Failure
+from exitcost.execution.command import Launch
+from exitcost.running.program import Program
+from exitcost.support.files import discard
+from exitcost.tracing.strace import parse_calls, strace_problem, withholding_command
+from exitcost.tracing.syscalls import MISSING, family_of, troublesome
+
+_MOST_SUSPECTS = 5
+
+
+@dataclass(frozen=True)
+class _RunWithoutCalls:
+    """`refused` are the calls that it made in vain, the latest first."""
+
+    failed: bool
+    exit_code: int | None
+    refused: list[str]
+
+    def ends_as(self, failure: Failure) -> bool:
+        return self.failed and self.exit_code == failure.exit_code
+
+
+class MissingCallFinder:
+    """Native runs in which some calls give ENOSYS. Each is made once, for all modes."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._trials: dict[frozenset[str], _RunWithoutCalls] = {}
+
+    def _run(self, calls: frozenset[str]) -> _RunWithoutCalls:
+        executor, reference = self._program.executor, self._program.reference
+        staged, folder = executor.staged, executor.new_folder()
+        (log := folder / "refused").touch()
+        argv = [*withholding_command(log, calls), *staged.argv]
+        timeout = min(staged.workload.timeout, 10 * reference.patience_s)
+        launch = Launch(
+            argv, reference.env, timeout, native=False, traced=True, patience_s=reference.patience_s
+        )
+        run = executor.run(launch, folder)
+        # A warning about the call is no failure.
+        output = replace(run.output, stderr=reference.first.output.stderr)
+        code = run.execution.exit_code
+        failed = bool(
+            run.execution.problem
+            or code != reference.exit_code
+            or reference.expectation.check(output, merged=False).difference
+        )
+        with log.open(encoding="latin-1") as lines:
+            last = {call.name: n for n, call in enumerate(parse_calls(lines)) if call.name in calls}
+        discard(folder)
+        return _RunWithoutCalls(failed, code, sorted(last, key=last.__getitem__, reverse=True))
+
+    def _without(self, calls: frozenset[str]) -> _RunWithoutCalls:
+        if calls not in self._trials:
+            self._trials[calls] = self._run(calls)
+        return self._trials[calls]
+
+    def culprits(self, failure: Failure, mocked: Collection[str] = ()) -> list[str] | None:
+        """The missing calls without which it ends as in `failure`; None if we cannot tell."""
+        if strace_problem():
+            return None
+        missing = MISSING - set(mocked)
+        if not (whole := self._without(missing)).ends_as(failure):
+            return []
+        likely = troublesome(whole.refused)
+        suspects = sorted(whole.refused, key=lambda call: call not in likely)
+        for family in list(dict.fromkeys(map(family_of, suspects)))[:_MOST_SUSPECTS]:
+            if self._without(family & missing).ends_as(failure):
+                return [call for call in reversed(whole.refused) if call in family]
+        # It may fail under any tracer, or now and then.
+        return [] if self._without(frozenset()).failed else likely or sorted(whole.refused)

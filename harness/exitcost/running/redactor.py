@@ -1,0 +1,126 @@
+"""What results may say of a program's files, settings and manifest.
+
+Results are shared, so they hold no value of a variable and no byte of a program's input or
+output. docs/privacy.md gives the rule.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
+
+import tomli_w
+
+from exitcost.core.attribution import Attribution
+from exitcost.core.settings import ENV, HIDDEN, PATH_LISTS, Settings, Value
+from exitcost.manifests.files import is_code
+from exitcost.support.files import is_within
+from exitcost.support.search import file_has_word
+from exitcost.support.text import parse_toml
+from exitcost.tracing.footprint import Footprint
+from exitcost.workloads.staging import StagedWorkload
+
+_WORD = re.compile(r"\$\{?\w+|[^\W_]+")
+_MOST_SEARCHES = 300
+"""Each reads all of the program's code. Further words are hidden without a search."""
+
+
+class Redactor:
+    """Gives the public form of whatever may hold a secret of this program's."""
+
+    def __init__(self, staged: StagedWorkload, footprint: Footprint) -> None:
+        self._staged, self._footprint = staged, footprint
+        self._mask = cache(staged.mask)
+        self._searched: dict[str, bool] = {}
+        self.manifest = cache(self._manifest)
+
+    @cached_property
+    def _typed_words(self) -> set[str]:
+        typed = self._staged.workload.model_dump(exclude={"env", "manifest"})
+        return set(_WORD.findall(f"{typed} {' '.join(self._staged.argv)}"))
+
+    @cached_property
+    def _code(self) -> list[str]:
+        footprint = self._footprint
+        return sorted(footprint.programs | set(filter(is_code, footprint.read - footprint.written)))
+
+    def _public_word(self, match: re.Match[str]) -> str:
+        word = match[0]
+        if word in self._typed_words or word.lstrip("${") in self._staged.variables:
+            return word
+        if word not in self._searched and len(self._searched) < _MOST_SEARCHES:
+            self._searched[word] = any(file_has_word(p, word, rb"[^\W_]") for p in self._code)
+        return word if self._searched.get(word) else "*"
+
+    def output_name(self, name: str) -> str:
+        """The program chose this name, so we show only the words that its command or code has."""
+        return _WORD.sub(self._public_word, self._mask(name))
+
+    def path(self, path: str) -> str:
+        """The name of any file. The workload's folder is shown, as its arguments are."""
+        footprint, folder = self._footprint, ""
+        is_input = os.path.lexists(path) and path not in footprint.written
+        is_input &= not any(is_within(path, made) for made in footprint.folders_made)
+        if is_within(os.path.dirname(path), self._staged.directory):
+            folder = os.path.join(self._staged.directory, "")
+        name = path.removeprefix(folder)
+        if is_input or not path.startswith("/"):  # a profile has words for sockets and pipes
+            return folder + self._mask(name)
+        return folder + self.output_name(name)
+
+    def text(self, text: str) -> str:
+        """A command line, or another text that is public but for the values of variables."""
+        return self._mask(text)
+
+    def settings(self, settings: Settings) -> Settings:
+        """Hide each variable that has the user's value. One that we chose or sweep is shown."""
+        variables, public = self._staged.variables, dict[str, Value](settings)
+        for key, value in settings.items():
+            if key.startswith(ENV) and variables.get(key.removeprefix(ENV)) == value:
+                public[key] = HIDDEN
+            elif key in PATH_LISTS:
+                public[key] = [self._mask(str(name)) for name in settings.entries(key)]
+        return Settings(public)
+
+    def _public_strings(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._public_strings(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._public_strings, value))
+        if isinstance(value, str) and value.startswith("file:"):
+            return "file:" + self.path(value.removeprefix("file:"))
+        return self._mask(value) if isinstance(value, str) else value
+
+    def _manifest(self, text: str) -> str:
+        """A manifest to read and not to run: it has neither variables' values nor keys."""
+        table = parse_toml(text, "The manifest")
+        for secrets in (
+            table.get("loader", {}).get("env"),
+            table.get("fs", {}).get("insecure__keys"),
+        ):
+            for name, value in (secrets or {}).items():
+                if value != {"passthrough": True}:
+                    secrets[name] = HIDDEN
+        return tomli_w.dumps(self._public_strings(table))
+
+    def attribution(self, found: Attribution) -> Attribution:
+        """A profile, with the public form of each command line, file and module."""
+        paths = {file: self.path(file) for file in _files(found)}
+        sites = [
+            site._replace(
+                process=self._mask(site.process),
+                file=site.file and paths[site.file],
+                frames=tuple(f._replace(module=self._mask(f.module)) for f in site.frames),
+            )
+            for site in found.sites
+        ]
+        lifetimes = {self._mask(command): life for command, life in found.lifetimes.items()}
+        return replace(found, sites=sites, lifetimes=lifetimes)
+
+
+def _files(found: Attribution) -> Iterable[str]:
+    """The costliest come first, so that they get the searches."""
+    costliest = sorted(found.sites, key=lambda site: -site.time_s)
+    return dict.fromkeys(site.file for site in costliest if site.file)

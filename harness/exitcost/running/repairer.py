@@ -1,0 +1,111 @@
+"""Repairing a derived manifest until Gramine runs it."""
+
+from dataclasses import replace
+from functools import partial
+
+from exitcost.core.failure import Failure, FailureKind
+from exitcost.core.settings import FILE_LIMIT, JOBLIB_PROCESSES, MOCKED_CALLS, Settings
+from exitcost.core.terms import Mode
+from exitcost.diagnosis.denials import Denials
+from exitcost.diagnosis.repairs import REPAIRABLE, FailedRun, Repairs, mocked_calls
+from exitcost.manifests.derived import DerivedManifest
+from exitcost.production.source import ProductionManifest
+from exitcost.results.runs import Outcome
+from exitcost.running.launcher import Launcher, Toolchain, Variant
+from exitcost.running.missing_calls import MissingCallFinder
+from exitcost.running.program import Program
+from exitcost.running.runner import MakeSampler, Runner
+from exitcost.user_manifests.source import UserManifest
+
+MAX_REPAIRS = 8
+
+
+class Repairer:
+    """Replaces `runner` whenever a repair changes the manifest. The user's own is left as it is."""
+
+    def __init__(
+        self,
+        program: Program,
+        toolchain: Toolchain,
+        own: UserManifest | None,
+        production: bool = False,
+    ) -> None:
+        self.program, self.toolchain, self._own = program, toolchain, own
+        self._production = production
+        self._repairs, self._missing_calls = Repairs(), MissingCallFinder(program)
+        self._beyond_repair: dict[tuple[str, Settings], Failure] = {}
+        self.runner = self.runner_on(toolchain)
+
+    def runner_on(self, toolchain: Toolchain) -> Runner:
+        """The workload as it is repaired now, on any Gramine and device."""
+        program, staged = self.program, self.program.staged
+        work = program.executor.start.folder
+        if self._own:
+            own = self._own.for_gramine(toolchain.gramine)
+            return Runner(program, Launcher(staged, own, own.defaults(), toolchain, work))
+        derived = DerivedManifest(
+            staged, self._repairs.applied_to(program.footprint), toolchain.gramine
+        )
+        results = frozenset(program.reference.first.written)
+        source = ProductionManifest(derived, results) if self._production else derived
+        base = source.defaults() | program.sizes | staged.workload.manifest | self._repairs.settings
+        base = toolchain.device.fitted(base)
+        return Runner(program, Launcher(staged, source, base, toolchain, work))
+
+    def _adopt(self, repairs: Repairs) -> None:
+        self._repairs = repairs
+        self.runner = replace(self.runner_on(self.toolchain), slowest_s=self.runner.slowest_s)
+
+    def _next_step(self, variant: Variant, failure: Failure) -> Repairs | Failure:
+        settings, gramine = self.runner.launcher.settings(variant), self.toolchain.gramine
+        pinned = {*variant.settings, *self.program.staged.workload.manifest}
+        if gramine and gramine.version < (1, 8):
+            pinned |= {MOCKED_CALLS, FILE_LIMIT}
+        # What an inquiry found under gramine-direct holds for the same failure in an enclave.
+        key = (failure.seen, settings.for_direct())
+        known = self._beyond_repair.get(key) if failure.kind != FailureKind.MEMORY else None
+        step = (
+            known
+            or FailedRun(
+                failure,
+                self.program.footprint,
+                settings,
+                partial(self._missing_calls.culprits, failure, mocked_calls(settings)),
+                Denials if self._own else partial(self.runner.denials, variant),
+                self._repairs,
+                REPAIRABLE if self._own else pinned,
+                in_enclave=variant.mode == Mode.SGX,
+                has_edmm=self.toolchain.device_for(variant).profile.edmm,
+                public_name=self.program.privacy.path,
+            ).next_step()
+        )
+        if isinstance(step, Failure) and failure.seen and variant.mode == Mode.DIRECT:
+            self._beyond_repair[key] = step
+        return step
+
+    def _note_repairs(self) -> None:
+        """Those that change what the program does, or where it can run."""
+        settings, note = self._repairs.settings, self.program.executor.note
+        if names := mocked_calls(settings):
+            note(f"Gramine lacks {', '.join(names)}, so they report success and do nothing.")
+        if JOBLIB_PROCESSES in settings:
+            note("Gramine has no semaphores between processes, so joblib runs one job at a time.")
+        if settings.edmm:
+            note("The program reserves far more than it uses, so it gets EDMM, which needs SGX2.")
+
+    def confirm(self, variant: Variant, sampler: MakeSampler | None = None) -> Outcome:
+        """Run until the output is right. If no repair gets there, none of them is kept."""
+        original, outcome = self._repairs, self.runner.run(variant, sampler=sampler)
+        for _ in range(MAX_REPAIRS):
+            if not outcome.failure:
+                break
+            if isinstance(step := self._next_step(variant, outcome.failure), Failure):
+                outcome = outcome.model_copy(update={"failure": step})
+                break
+            self._adopt(step)
+            outcome = self.runner.run(variant, sampler=sampler)
+        if outcome.failure:
+            self._adopt(original)
+        elif self._repairs != original:
+            self._note_repairs()
+        return outcome

@@ -1,0 +1,1 @@
+"""Running a server under the load of its client."""

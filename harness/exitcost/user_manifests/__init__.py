@@ -1,0 +1,1 @@
+"""Manifests that users bring: reading, translating and hardening them."""

@@ -1,0 +1,1 @@
+"""Deciding whether a target is met, and whether a change is a regression."""
