@@ -131,8 +131,10 @@ def advice(_apps: Sequence[str]) -> None:
     habits = (CostlyPattern.REOPENED_FILE, CostlyPattern.SMALL_WRITES, CostlyPattern.SMALL_READS)
     with _habits() as bench:
         before, *rows = bench.measure([SGX, *(_with(MENDED=h) for h in habits)], 5, startup=False)
-    assert before.digest and before.digest_scale
-    claims = {each.habit: each.saving_s * before.digest_scale for each in before.digest.culprits}
+    assert before.profile_summary and before.summary_scale
+    claims = {
+        each.habit: each.saving_s * before.summary_scale for each in before.profile_summary.culprits
+    }
     cells = [[h, *_held(claims[h], before, row)] for h, row in zip(habits, rows, strict=True)]
     show(["Advice", "claimed (emulated)>", "saved>", "off by>"], cells)
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from exitcost.advice.patterns import digest_of, named_advice
+from exitcost.advice.patterns import named_advice
 from exitcost.analysis.hotspots import file_of, function_names, function_of, hotspots
 from exitcost.analysis.sampled import sampled_parts
 from exitcost.cli import cli
@@ -14,6 +14,7 @@ from exitcost.core.attribution import Attribution, CallSite, Frame, Origin, Work
 from exitcost.core.terms import Evidence
 from exitcost.core.usage import Cpu, Usage
 from exitcost.model.costs import Part
+from exitcost.profiling.patterns import summarise_profile
 from exitcost.profiling.stacks.names import Symbols
 from exitcost.profiling.stacks.python import interpreters, line_at
 from exitcost.profiling.stacks.work import work_of
@@ -33,7 +34,7 @@ def site(syscall, file, calls, time_s, work=Work.TRANSITIONS, frames=(MAIN, WRIT
 
 
 def advice_for(*sites, uses=None):
-    digest = digest_of(Attribution(Evidence.EMULATED, sites, 2, None), uses or {})
+    digest = summarise_profile(Attribution(Evidence.EMULATED, sites, 2, None), uses or {})
     return {each.id: each for each in named_advice(digest, 1, 2, False, "emulated")}
 
 

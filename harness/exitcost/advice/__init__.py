@@ -1,1 +1,1 @@
-"""What to change, from the breakdown of a row's cost."""
+"""Tells the user what to change, from the breakdown of a row's cost."""

@@ -1,4 +1,4 @@
-"""For each workload: how much slower, why, and what to change."""
+"""Picks the row that answers for each workload: how much slower, why, and what to change."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
@@ -16,7 +16,10 @@ from exitcost.model.costs import Parts
 
 @dataclass(frozen=True)
 class Answer:
-    """`row` is the least altered SGX row among `rows`, or the first to fail if none ran."""
+    """The answer for one workload.
+
+    `row` is the SGX row with the fewest changes among `rows`, or the first that failed if none ran.
+    """
 
     row: Summary
     rows: list[Summary]
@@ -25,7 +28,7 @@ class Answer:
 
 
 def by_workload(rows: Iterable[Summary]) -> list[list[Summary]]:
-    """The presentable rows, in groups that share a native baseline."""
+    """Return the presentable rows, in groups that share a native baseline."""
     groups = defaultdict(list)
     for row in presentable(rows):
         groups[row.baseline_key].append(row)
@@ -33,7 +36,7 @@ def by_workload(rows: Iterable[Summary]) -> list[list[Summary]]:
 
 
 def by_basis(rows: Iterable[Summary]) -> list[list[Summary]]:
-    """The SGX rows, in groups that share a workload and rest on the same evidence."""
+    """Return the SGX rows, in groups that share a workload and rest on the same evidence."""
     groups = defaultdict(list)
     for row in presentable(rows):
         if row.mode == Mode.SGX and row.status != Status.SKIPPED:
@@ -42,7 +45,10 @@ def by_basis(rows: Iterable[Summary]) -> list[list[Summary]]:
 
 
 def answers(rows: Iterable[Summary], asked: Container[str | None] = ()) -> list[Answer]:
-    """One for each workload and kind of evidence. `asked` are the configs that tunings began at."""
+    """Return one answer for each workload and kind of evidence.
+
+    `asked` holds the `config` of each row that a tuning started from. Those rows are preferred.
+    """
 
     def alteration(pair: tuple[Summary, list[Summary]]) -> tuple[int, ...]:
         row = pair[0]

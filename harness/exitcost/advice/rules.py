@@ -1,12 +1,17 @@
-"""Advice that the counts call for. Each rule is a function, silent unless its sign is there."""
+"""The rules that turn a row's counts into advice.
+
+To add one, write a function under `@rule(title, action)`. It returns the sign that it saw, or None.
+Then add a row that shows the sign to SICK in tests/test_advice_rules.py.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from exitcost.advice.patterns import named_advice
-from exitcost.advice.remedies import Advice, advice
+from exitcost.advice.remedies import Advice, Remedy
 from exitcost.analysis.breakdown import breakdown, counted_requests, direct_twin
 from exitcost.analysis.statistics import SMALLEST_GAIN, Ratio
 from exitcost.analysis.summaries import siblings
@@ -27,78 +32,101 @@ _AES_NI_BIT = 1 << 57
 
 @dataclass(frozen=True)
 class AdviceInput:
-    """One good SGX row, with the rows around it and its breakdown."""
+    """What a rule looks at: one good SGX row, the rows around it, and its breakdown."""
 
     row: Summary
     rows: Sequence[Summary]
     parts: Parts
 
     def share(self, part: Part) -> float:
-        """The fraction of the run that a part takes."""
+        """Return the fraction of the run's time that a part takes."""
         return self.parts[part] / sum(self.parts.values())
 
     def ocalls(self, kind: str) -> int:
-        """The exits of one kind, where the counts tell kinds apart."""
+        """Return the number of exits of one kind, or 0 if the counts do not tell kinds apart."""
         return self.row.counts.ocalls.get(kind, 0)
 
     def aex(self, cause: str) -> int:
-        """The AEXs of one cause, where the counts tell causes apart."""
+        """Return the number of AEXs with one cause, or 0 if the counts do not tell causes apart."""
         return self.row.counts.aex_by_cause.get(cause, 0)
 
     @property
     def facts(self) -> Facts:
-        """What the trace showed, for a load as large as the one that was counted."""
+        """What the trace showed, scaled to a load as large as the one that was counted."""
         return self.row.facts.for_requests(self.row.counted_requests)
 
     def amount(self, count: float, what: str) -> str:
-        """A count in words: for one request, where the client tells how many there were."""
+        """Put a count in words. It is per request if the client reports its throughput."""
         if not self.row.throughput:
             return f"{count:,.0f} {what}"
         return f"{count / counted_requests(self.row):,.1f} {what} a request"
 
     def volume(self, size: int) -> str:
-        """The same for bytes."""
+        """Put a number of bytes in words, as `amount` does a count."""
         return self.amount(size / KIB, "KB") if self.row.throughput else f"{size // MIB:,} MB"
 
     def time(self, part: Part) -> str:
-        """That of a part, in words."""
+        """Put the time of a part in words."""
         seconds = self.parts[part]
         return f"{seconds * 1e6:,.0f} us a request" if self.row.throughput else f"{seconds:.2f} s"
 
 
-Rule = Callable[[AdviceInput], str | None]
+Check = Callable[[AdviceInput], str | None]
+
+
+class Rule(NamedTuple):
+    """A remedy, and the check that returns its sign when it applies."""
+
+    remedy: Remedy
+    check: Check
+
+
 RULES: dict[str, Rule] = {}
 
 
-def rule(function: Rule) -> Rule:
-    """Register a rule under its name, a key of REMEDIES. It returns the sign that it saw."""
-    RULES[function.__name__] = function
-    return function
+def rule(title: str, action: str) -> Callable[[Check], Check]:
+    """Register a check as a rule. The function's name becomes the advice's `id`."""
+
+    def register(check: Check) -> Check:
+        RULES[check.__name__] = Rule(Remedy(check.__name__, title, action), check)
+        return check
+
+    return register
 
 
-@rule
+@rule(
+    "Start-up dominates the figures",
+    "Judge the work apart from start-up, give each enclave more work, or keep one running.",
+)
 def startup(case: AdviceInput) -> str | None:
     row = case.row
-    if (
-        case.facts.server
-        or not (row.startup_s and row.median_s)
-        or row.startup_s < row.median_s / 2
-    ):
+    if case.facts.server or not (row.startup_s and row.median_s):
+        return None
+    if row.startup_s < row.median_s / 2:
         return None
     return f"an idle program takes {row.startup_s:.2f} s, and this one {row.median_s:.2f} s"
 
 
-@rule
+@rule(
+    "Every request leaves the enclave",
+    "Keep connections open, pipeline or batch requests, answer in one write, and buffer logs. "
+    "Exitless can help where there are spare cores.",
+)
 def request_exits(case: AdviceInput) -> str | None:
     exits, requests = case.row.eexit_per_request, counted_requests(case.row)
     if not exits or exits < 1 or case.share(Part.TRANSITIONS) < NOTABLE_SHARE:
         return None
     commonest = Counter(case.row.counts.ocalls).most_common(4)
     kinds = ", ".join(f"{n / requests:.1f} {kind}" for kind, n in commonest if n >= requests / 20)
-    return f"{exits:,.1f} exits{f' ({kinds})' * bool(kinds)} take {case.time(Part.TRANSITIONS)}"
+    detail = f" ({kinds})" if kinds else ""
+    return f"{exits:,.1f} exits{detail} take {case.time(Part.TRANSITIONS)}"
 
 
-@rule
+@rule(
+    "The figures include the server's first requests",
+    "They pay once for memory and files, and weigh on a short load. Use --warm-up, or a longer "
+    "load.",
+)
 def cold_server(case: AdviceInput) -> str | None:
     pages = case.aex("first_touch")
     if not case.facts.server or pages < 10 * MANY or case.share(Part.PAGING) < 0.05:
@@ -106,42 +134,57 @@ def cold_server(case: AdviceInput) -> str | None:
     return f"{pages * PAGE // MIB:,} MB are touched for the first time during the load"
 
 
-@rule
+@rule(
+    "Small reads and writes",
+    "Each one leaves the enclave. Use larger buffers; for stdio, try --set stdio_buffer=256K.",
+)
 def small_io(case: AdviceInput) -> str | None:
-    calls = 0 if case.row.throughput else case.facts.io_calls  # `request_exits` covers those
-    if (
-        calls < 3 * MANY
-        or case.facts.io_bytes / calls > 16 * KIB
-        or case.share(Part.TRANSITIONS) < 0.05
-    ):
+    calls = case.facts.io_calls
+    if case.row.throughput or calls < 3 * MANY:  # `request_exits` covers servers
+        return None
+    if case.facts.io_bytes / calls > 16 * KIB or case.share(Part.TRANSITIONS) < 0.05:
         return None
     return f"{calls:,} reads and writes move {case.facts.io_bytes // calls:,} bytes on average"
 
 
-@rule
+@rule(
+    "Each fork builds a whole enclave",
+    "Use threads or long-lived workers, `exec` in shell wrappers, and a small enclave or EDMM.",
+)
 def fork(case: AdviceInput) -> str | None:
     if not case.facts.forks or case.share(Part.FORK) < NOTABLE_SHARE:
         return None
     return f"{case.facts.forks} fork(s) take {case.time(Part.FORK)}"
 
 
-@rule
+@rule(
+    "Raw system calls",
+    "They bypass Gramine's libc. For OpenMP use Gramine's patched libgomp or libiomp; for Go, "
+    "gccgo; link other programs dynamically.",
+)
 def raw_syscalls(case: AdviceInput) -> str | None:
     count = case.aex("syscall") or case.row.counts.sync_signals or 0
     source = ", ".join(case.facts.raw_syscalls_from) or "the program"
-    return (
-        f"{case.amount(count, 'system calls')} from {source} had to trap" if count >= MANY else None
-    )
+    if count < MANY:
+        return None
+    return f"{case.amount(count, 'system calls')} from {source} had to trap"
 
 
-@rule
+@rule(
+    "Reading the clock leaves the enclave",
+    "Read it less often, or use Ice Lake or later, but not under Hyper-V as on Azure. In a QEMU "
+    "guest, turn on invtsc and vmware-cpuid-freq.",
+)
 def clock(case: AdviceInput) -> str | None:
     reads = case.ocalls("gettime")
     often = reads >= MANY and reads > 100 * (case.row.median_s or 0) * case.facts.threads
     return f"{case.amount(reads, 'exits')} only read the clock" if often else None
 
 
-@rule
+@rule(
+    "The working set exceeds the EPC",
+    "Work on smaller pieces at a time, improve locality, or use a machine with a larger EPC.",
+)
 def paging(case: AdviceInput) -> str | None:
     count = case.aex("paging")
     if count < 10 * MANY or case.share(Part.PAGING) < NOTABLE_SHARE:
@@ -149,42 +192,56 @@ def paging(case: AdviceInput) -> str | None:
     return f"{case.amount(count, 'pages')} were brought back into the EPC"
 
 
-@rule
+@rule(
+    "The enclave is far larger than the EPC",
+    "Every page is added and swapped out before the program starts, which can look like a hang. "
+    "Lower sgx.enclave_size, or use a newer server.",
+)
 def small_epc(case: AdviceInput) -> str | None:
     row = case.row
-    epc = (
-        row.host.epc_bytes
-        if row.evidence == Evidence.MEASURED
-        else row.profile and row.profile.epc_size
-    )
+    epc = row.profile.epc_size if row.profile else None
+    if row.evidence == Evidence.MEASURED:
+        epc = row.host.epc_bytes
     if not epc or row.settings.edmm or (row.enclave_size or 0) <= 2 * epc:
         return None
     return f"the enclave is {format_size(row.enclave_size or 0)}, and the EPC {epc // MIB}M"
 
 
-@rule
+@rule(
+    "Trusted files are hashed again and again",
+    "Each process hashes a whole file on first sight and 16 KB for every read. Read in large "
+    "pieces, split large files, or start fewer processes.",
+)
 def trusted_files(case: AdviceInput) -> str | None:
     if case.facts.hashed_bytes < 64 * MIB or case.share(Part.FILES) < NOTABLE_SHARE:
         return None
-    return f"Gramine hashes {case.volume(case.facts.hashed_bytes)}" + " in each run" * (
-        not case.row.throughput
-    )
+    hashes = f"Gramine hashes {case.volume(case.facts.hashed_bytes)}"
+    return hashes if case.row.throughput else f"{hashes} in each run"
 
 
-@rule
+@rule(
+    "Encrypted files cost an exit and a cipher pass for every 4 KB",
+    "Keep hot data in memory or tmpfs, and avoid rewriting files.",
+)
 def encrypted_files(case: AdviceInput) -> str | None:
     if case.facts.encrypted_bytes < 8 * MIB or case.share(Part.FILES) < NOTABLE_SHARE:
         return None
     return f"{case.volume(case.facts.encrypted_bytes)} pass through encrypted files"
 
 
-@rule
+@rule(
+    "Too few RPC threads",
+    "Gramine's helpers and each blocked call hold one. Use as many as sgx.max_threads, or none.",
+)
 def few_rpc_threads(case: AdviceInput) -> str | None:
     rpc, threads = case.row.rpc_threads or 0, case.facts.threads
     return f"{rpc} RPC threads serve {threads} threads" if 0 < rpc < threads + 2 else None
 
 
-@rule
+@rule(
+    "Exitless makes it slower",
+    "It needs dense calls and a free core for each busy thread. Turn it off.",
+)
 def exitless_slower(case: AdviceInput) -> str | None:
     row = case.row
     for other in siblings(row, case.rows, Mode.SGX) if row.rpc_threads else ():
@@ -195,20 +252,25 @@ def exitless_slower(case: AdviceInput) -> str | None:
     return None
 
 
-@rule
+@rule(
+    "Threads wait for each other",
+    "Each wait passes through Gramine's futex code and leaves the enclave, and Exitless does not "
+    "cover it. Use fewer threads, or hand over work in batches.",
+)
 def lock_contention(case: AdviceInput) -> str | None:
     waits, direct = case.ocalls("futex"), direct_twin(case.row, case.rows)
     if case.facts.threads < 2 or waits < 5 * MANY or 4 * waits < (case.row.counts.eexit or 0):
         return None
-    also = (
-        f"; gramine-direct, without SGX, is at {direct.slowdown:.2f}x"
-        if direct and direct.slowdown
-        else ""
-    )
-    return f"{case.amount(waits, 'exits')} are threads waiting for or waking each other{also}"
+    sign = f"{case.amount(waits, 'exits')} are threads waiting for or waking each other"
+    if direct and direct.slowdown:
+        sign += f"; gramine-direct, without SGX, is at {direct.slowdown:.2f}x"
+    return sign
 
 
-@rule
+@rule(
+    "More busy threads than cores",
+    "That hurts far more under Gramine than natively. Give it more cores or fewer threads.",
+)
 def few_cores(case: AdviceInput) -> str | None:
     cores, waits = case.row.host.cores, case.ocalls("futex") + case.ocalls("sched_yield")
     if case.facts.threads <= 2 * cores or waits < 5 * MANY:
@@ -217,24 +279,26 @@ def few_cores(case: AdviceInput) -> str | None:
     return f"{case.facts.threads} threads share {cores} core(s), with {turns} to take turns"
 
 
-@rule
+@rule(
+    "The enclave has no room for malloc's arenas",
+    "glibc wants 64 MB for each thread and retries on every allocation. Set MALLOC_ARENA_MAX=1, "
+    "or raise sgx.enclave_size.",
+)
 def malloc_arenas(case: AdviceInput) -> str | None:
-    derived = case.row.settings.storage and case.facts.safe_size  # which limits the arenas
-    room = case.facts.safe_size if derived else max(case.facts.safe_size, case.facts.memory)
-    crowded = (case.row.enclave_size or 0) < room and case.facts.reserved >= ARENA
-    if (
-        case.facts.threads < 2
-        or not crowded
-        or case.facts.raw_syscalls
-        or "MALLOC_ARENA_MAX" in case.facts.tuning_variables
-    ):
+    facts = case.facts
+    if facts.threads < 2 or facts.raw_syscalls or "MALLOC_ARENA_MAX" in facts.tuning_variables:
         return None
-    return (
-        f"natively it sets {case.facts.reserved // MIB:,} MB aside, which may not fit the enclave"
-    )
+    derived = case.row.settings.storage and facts.safe_size  # such a manifest limits the arenas
+    room = facts.safe_size if derived else max(facts.safe_size, facts.memory)
+    if (case.row.enclave_size or 0) >= room or facts.reserved < ARENA:
+        return None
+    return f"natively it sets {facts.reserved // MIB:,} MB aside, which may not fit the enclave"
 
 
-@rule
+@rule(
+    "Threads are started over and over",
+    "Each costs Gramine dozens of exits and a TLS handshake. Keep a fixed pool.",
+)
 def thread_churn(case: AdviceInput) -> str | None:
     started = case.facts.threads_started
     if started < max(100, 10 * case.facts.threads):
@@ -242,7 +306,11 @@ def thread_churn(case: AdviceInput) -> str | None:
     return f"{started:,} threads are started, {case.facts.threads} at a time"
 
 
-@rule
+@rule(
+    "Its threads may follow the number of CPUs",
+    "Then a larger machine needs more thread slots and memory. Fix the number, with "
+    "OMP_NUM_THREADS, GOMAXPROCS or the program's own option.",
+)
 def cpu_count(case: AdviceInput) -> str | None:
     cores = case.row.host.cores
     capped = {"OMP_NUM_THREADS", "GOMAXPROCS"} & case.facts.tuning_variables.keys()
@@ -253,7 +321,10 @@ def cpu_count(case: AdviceInput) -> str | None:
     return f"it asks for the number of CPUs ({cores} here) and runs {case.facts.threads} threads"
 
 
-@rule
+@rule(
+    "EDMM moves the cost of pages into the run",
+    "Turn sgx.edmm_enable off for a program that allocates much or runs long.",
+)
 def edmm(case: AdviceInput) -> str | None:
     pages = case.row.counts.edmm_added
     if pages < 10 * MANY or case.share(Part.PAGING) < NOTABLE_SHARE:
@@ -261,7 +332,10 @@ def edmm(case: AdviceInput) -> str | None:
     return f"{case.amount(pages, 'pages')} are added while it runs, in {case.time(Part.PAGING)}"
 
 
-@rule
+@rule(
+    "Encryption may be missing AES-NI",
+    "Remove any OPENSSL_ia32cap mask and disabled sgx.cpu_features, and compare `openssl speed`.",
+)
 def no_aes_ni(case: AdviceInput) -> str | None:
     if "libcrypto" not in case.facts.libraries:
         return None
@@ -282,30 +356,51 @@ def _predicted_to_add(case: AdviceInput, part: Part) -> str | None:
     return f"it is predicted to add {added:.0%} of the native time on {ahead.machine}"
 
 
-@rule
+@rule(
+    "Enclave code runs without speculative store bypass",
+    "Loads then wait for the addresses of earlier stores, and no setting changes that. In hot "
+    "loops such as histograms and hash inserts, unroll, and work out several addresses before the "
+    "first store.",
+)
 def store_bypass(case: AdviceInput) -> str | None:
     notes = case.row.predicted.notes if case.row.predicted else []
     guessed = any(note.startswith(BYPASS_GUESSED) for note in notes)
     return None if guessed else _predicted_to_add(case, Part.STORE_BYPASS)
 
 
-@rule
+@rule(
+    "Scattered accesses pay for memory encryption",
+    "Partition the data into pieces that fit the cache, sort accesses by address, or use a denser "
+    "structure. Scans cost almost nothing.",
+)
 def memory_encryption(case: AdviceInput) -> str | None:
     return _predicted_to_add(case, Part.MEMORY_ENCRYPTION)
 
 
-@rule
+@rule("Gramine's debug hooks run on every exit", "Take times on a release build.")
 def debug_build(case: AdviceInput) -> str | None:
     return "this Gramine is a debug build" if case.row.tools.gramine_debug else None
 
 
-@rule
+@rule("Logging is on", 'Each line is an exit. Set loader.log_level = "error".')
 def logging(case: AdviceInput) -> str | None:
     level = case.row.settings.get("loader.log_level")
     return f"loader.log_level is {level}" if case.row.settings.logs_much else None
 
 
-_FAILURES = {FailureKind.THREADS: "thread_slots", FailureKind.STATS_REFUSED: "stats_refused"}
+FAILURE_REMEDIES = {
+    FailureKind.THREADS: Remedy(
+        "thread_slots",
+        "Out of thread slots",
+        "Raise sgx.max_threads to the program's threads plus three, or turn on sgx.edmm_enable.",
+    ),
+    FailureKind.STATS_REFUSED: Remedy(
+        "stats_refused",
+        "This build of Gramine refuses statistics",
+        "Remove sgx.enable_stats and let exitcost count, or name a debug build with "
+        "--debug-gramine.",
+    ),
+}
 
 
 def _with_other_storage(item: Advice, case: AdviceInput) -> Advice:
@@ -317,17 +412,21 @@ def _with_other_storage(item: Advice, case: AdviceInput) -> Advice:
 
 
 def advise(row: Summary, rows: Sequence[Summary]) -> list[Advice]:
-    """All that applies to one SGX row."""
+    """Return all the advice that applies to one SGX row."""
     if row.failure:
-        name = _FAILURES.get(row.failure.kind)
-        return [advice(name, row.failure.cause, row.basis)] if name else []
+        remedy = FAILURE_REMEDIES.get(row.failure.kind)
+        return [remedy.advice(row.failure.cause, row.basis)] if remedy else []
     if not (parts := breakdown(row, rows)):
         return []
     case = AdviceInput(row, rows, parts)
-    signs = {name: test(case) for name, test in RULES.items()}
-    general = [advice(name, sign, row.parts_basis) for name, sign in signs.items() if sign]
-    general = [_with_other_storage(item, case) for item in general]
-    if not (row.digest and row.digest_scale and row.cost_s):
+    general = [
+        _with_other_storage(remedy.advice(sign, row.parts_basis), case)
+        for remedy, check in RULES.values()
+        if (sign := check(case))
+    ]
+    if not (row.profile_summary and row.summary_scale and row.cost_s):
         return general
-    named = named_advice(row.digest, row.digest_scale, row.cost_s, bool(row.throughput), row.basis)
+    named = named_advice(
+        row.profile_summary, row.summary_scale, row.cost_s, bool(row.throughput), row.basis
+    )
     return named + general

@@ -44,7 +44,7 @@ class Hotspot(NamedTuple):
     calls: int
 
 
-def culpable_frame(site: CallSite) -> Frame | None:
+def calling_frame(site: CallSite) -> Frame | None:
     """The nearest outside libc and the standard library; in Python, the nearest Python one."""
     own = [frame for frame in site.frames if frame.origin == Origin.PROGRAM]
     python = [frame for frame in site.frames if frame.line is not None]
@@ -54,7 +54,7 @@ def culpable_frame(site: CallSite) -> Frame | None:
 
 def function_of(site: CallSite) -> str:
     """Or else words for what was at work in the program's place."""
-    if frame := culpable_frame(site):
+    if frame := calling_frame(site):
         return str(frame)
     if runtime := [frame for frame in site.frames if frame.origin == Origin.RUNTIME]:
         module = os.path.basename(runtime[0].module)
@@ -76,11 +76,11 @@ def function_of(site: CallSite) -> str:
 def function_names(sites: Iterable[CallSite]) -> Callable[[CallSite], str]:
     """`function_of`, with the program or library added to any name that several have."""
     modules = defaultdict(set)
-    for frame in filter(None, map(culpable_frame, sites)):
+    for frame in filter(None, map(calling_frame, sites)):
         modules[str(frame)].add(frame.module)
 
     def name(site: CallSite) -> str:
-        frame = culpable_frame(site)
+        frame = calling_frame(site)
         if frame and len(modules[str(frame)]) > 1:
             whose = frame.module if frame.line is not None else os.path.basename(frame.module)
             return f"{frame} in {whose}"

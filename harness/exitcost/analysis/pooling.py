@@ -13,7 +13,10 @@ from exitcost.model.prediction import BUSY_SHARE
 from exitcost.results.runs import Configuration, Outcome, RunRecord
 
 _COUNTS_KEPT = 101
-_BUSY = "The machine was busy: other programs took 30% or more of its CPUs, so times may be off."
+_BUSY = (
+    f"The machine was busy: other programs took {BUSY_SHARE:.0%} or more of its CPUs, "
+    "so times may be off."
+)
 _MENDED = "{}: {} run(s) failed at first, and worked when the command was repeated."
 _CLIENT_LIMITED = (
     "{}: the client, not the server, was the limit, so the server can do more than this shows."
@@ -108,7 +111,7 @@ class Pool:
             median_s=guess.wall_s if guess else middle(self.times),
             startup_s=guess.startup_s if guess else middle(self.startups),
             estimate=guess.estimate if guess else None,
-            digest=self.apart.get(RunKind.RECORDED, Outcome()).digest,
+            profile_summary=self.apart.get(RunKind.RECORDED, Outcome()).digest,
             cpu_s=middle(self.cpu),
             output_matches=True if self.times and self.compared else None,
             output_varies=sorted(self.varies),

@@ -51,11 +51,11 @@ def with_sampled_parts(
     row: Summary, runs: Sequence[Usage], native: Summary, native_runs: Sequence[Usage]
 ) -> Summary:
     """The recorded run is scaled to the CPU time of the timed ones."""
-    digest = row.digest
+    digest = row.profile_summary
     if not (digest and digest.cpu_s and row.cpu_s and row.cost_s and native.cost_s and native_runs):
         return row
     scale = row.cpu_s / median(run.requests for run in runs) / digest.cpu_s
     seconds = {work: each * scale for work, each in digest.seconds.items()}
     typical = sorted(native_runs, key=lambda run: run.wall_s / run.requests)[len(native_runs) // 2]
     parts = sampled_parts(seconds, row.cost_s, native.cost_s, typical)
-    return row.model_copy(update={"sampled": parts, "digest_scale": scale})
+    return row.model_copy(update={"sampled": parts, "summary_scale": scale})

@@ -29,9 +29,9 @@ class Summary(Configuration):
     startup_s: float | None = None
     metrics: dict[str, float] = {}
     estimate: EstimateDetails | None = None
-    digest: ProfileSummary | None = None
-    digest_scale: float | None = None
-    """What brings its seconds to those of a timed run, or of one request."""
+    profile_summary: ProfileSummary | None = None
+    summary_scale: float | None = None
+    """Converts the seconds of `profile_summary` to those of a timed run, or of one request."""
     sampled: dict[Part, float] | None = None
     """The breakdown, where a recorded run gives it."""
     predicted: Prediction | None = None

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from exitcost.advice.patterns import digest_of
 from exitcost.core.attribution import Attribution
 from exitcost.core.profiled import Profiled
 from exitcost.core.settings import Settings
@@ -16,6 +15,7 @@ from exitcost.options import Options
 from exitcost.profiling.emulated import emulator_sampler
 from exitcost.profiling.estimated import estimated_attribution
 from exitcost.profiling.outcomes import attribution_of, require_run
+from exitcost.profiling.patterns import summarise_profile
 from exitcost.profiling.sampled import (
     perf_attributions,
     require_perf,
@@ -65,7 +65,7 @@ class ProfileJob(BaseModel):
                 known.basis,
                 str(program.staged.directory),
                 privacy.attribution(found),
-                digest_of(found, program.footprint.whole.files, privacy.path),
+                summarise_profile(found, program.footprint.whole.files, privacy.path),
                 {privacy.text(command): life for command, life in stages.items()},
                 list(map(privacy.attribution, sampled)),
             )

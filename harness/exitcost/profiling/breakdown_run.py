@@ -1,8 +1,8 @@
 """The recorded run that a row's breakdown and advice rest on."""
 
-from exitcost.advice.patterns import digest_of
 from exitcost.core.terms import Evidence, Mode
 from exitcost.profiling.emulated import emulator_sampler
+from exitcost.profiling.patterns import summarise_profile
 from exitcost.results.runs import Configuration, Outcome
 from exitcost.running.launcher import Variant
 from exitcost.running.runner import Runner
@@ -18,4 +18,4 @@ def record_apart(runner: Runner, variant: Variant) -> Outcome | None:
     """The digest alone; None if the run fails, which leaves the breakdown to the model."""
     found = runner.run(variant, sampler=emulator_sampler(runner)).attribution
     files, public = runner.program.footprint.whole.files, runner.program.privacy.path
-    return Outcome(digest=digest_of(found, files, public)) if found else None
+    return Outcome(digest=summarise_profile(found, files, public)) if found else None
