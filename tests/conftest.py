@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import exitcost
 from exitcost.host.gramine import find_gramine
 from exitcost.host.machine import madagascar_bin
 from exitcost.isolation.view import isolation_problem
@@ -14,6 +16,11 @@ settings.register_profile(
 )
 settings.register_profile("fuzz", deadline=None, max_examples=4000, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    """Compile the package once. With PYTHONDONTWRITEBYTECODE, every command would do it again."""
+    compileall.compile_dir(Path(exitcost.__file__).parent, quiet=2)
 
 
 def pytest_runtest_setup(item):
