@@ -63,7 +63,7 @@ def _lines(app: str, folder: Path) -> list[list[str]]:
             if not row.ok:
                 raise SystemExit(f"{app}: {row.cause}")
             enclave = bench.launcher.launch(sgx, folder, 60).argv
-            bench.program.executor.start.real_site()
+            bench.program.restore_files()
             hand.append(_by_hand(bench.program.staged, list(enclave)))
     figures = {
         "requests/s": (row.service.throughputs, [rate for rate, _ in hand]),

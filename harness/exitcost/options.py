@@ -48,7 +48,7 @@ class Options:
     """Keeps a failed run's output somewhere else than in `out`, and says where."""
     counts: bool = True
     """Whether counts are worth runs of their own, where the timed runs give none."""
-    outlook: Callable[[ProvisionalRows], None] | None = None
+    provisional: Callable[[ProvisionalRows], None] | None = None
     """Told now and then how things stand."""
 
     def with_log(self, message: str, name: str, log: FailureLog | None) -> str:

@@ -50,4 +50,4 @@ def with_outlook(options: Options, terminal: Terminal) -> Options:
         for line in outlook_lines(outlook):
             terminal.tell(line)
 
-    return replace(options, outlook=tell)
+    return replace(options, provisional=tell)

@@ -12,9 +12,8 @@ from exitcost.core.counts import Served
 from exitcost.core.usage import Cpu
 from exitcost.execution.stalls import Stall
 from exitcost.host.hyperfine import Hyperfine, Timing, parse_export
-from exitcost.host.memory_watch import Members
 from exitcost.host.quota import throttled_seconds
-from exitcost.support.process import ProcessTree, Stream
+from exitcost.support.process import Members, ProcessTree, Stream
 from exitcost.workloads.staging import StagedWorkload
 
 Watch = Callable[[Members], AbstractContextManager[object]]

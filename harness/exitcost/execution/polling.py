@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from exitcost.host.memory_watch import Members
+from exitcost.support.process import Members
 from exitcost.support.threads import beside
 
 _PAUSE_S = 0.02

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from exitcost.host.memory_watch import Members
-from exitcost.support.process import ProcessTree
+from exitcost.support.process import Members, ProcessTree
 
 _STEP_S = 1.0
 _IDLE_SHARE = 0.025

@@ -70,7 +70,7 @@ class Bench:
     def _native_warm_up(self) -> Outcome:
         """The reference run serves, unless it is too short for our own clock to time it."""
         first = self.program.reference.first.execution
-        if first.elapsed_s < _SHORT_S and self._options.outlook and not first.window:
+        if first.elapsed_s < _SHORT_S and self._options.provisional and not first.window:
             return self.repairer.runner.run(NATIVE)
         return Outcome(wall_s=first.elapsed_s, startup_s=first.startup_s, served=first.served)
 
@@ -151,7 +151,7 @@ class Bench:
         working = [each for each in timed if each.variant not in failed]
         warm[plans[0].variant] = native = self._native_warm_up()
         self._pace.learn(plans[0], seconds_of(native))
-        startup &= self.program.executor.load.ends_by_itself
+        startup = startup and not self.program.is_server
         runner, sensitivity = self.repairer.runner, None
         if not searching and any(p.is_predicted for p in plans if p.variant not in failed):
             sensitivity = Sensitivity(runner, plans[0], writer, began)

@@ -78,7 +78,7 @@ def count_apart(repairer: Repairer, variant: Variant, options: Options) -> Outco
     counter = toolchain.counter or (toolchain.gramine if toolchain.device.as_hardware else None)
     if not (counter and options.counts):
         return None
-    server = not repairer.program.executor.load.ends_by_itself
+    server = repairer.program.is_server
     exitless = bool(repairer.runner.launcher.settings(variant).rpc_threads)
     if problem := why_no_statistics(counter, server, exitless):
         options.note(problem)

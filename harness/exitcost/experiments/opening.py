@@ -109,7 +109,7 @@ def open_bench(
             p for p in program.reference.first.written if any(is_within(p, f) for f in sealed)
         )
         if path := next(unseen, None):
-            name = program.privacy.path(path)
+            name = program.redactor.path(path)
             options.note(f"{name} is in an encrypted or tmpfs mount, so it cannot be compared.")
         if problem := strace_problem():
             options.note(f"The manifest is a guess, not traced: {problem}.")

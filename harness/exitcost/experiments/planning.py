@@ -80,7 +80,7 @@ def plan(
     device = toolchain.device_for(variant) if mode == Mode.SGX else None
     settings = launcher.settings(variant)
     text = "" if native or skipped else launcher.source.text(settings)
-    privacy = program.privacy
+    privacy = program.redactor
     public_text = privacy.manifest(text) if text else ""
     public = privacy.settings(settings)
     protection = Protection() if native else launcher.source.protection(settings, footprint)

@@ -59,7 +59,7 @@ class ProfileJob(BaseModel):
             if self.perf:
                 options.progress(f"{name}: recording with perf")
                 sampled += perf_attributions(bench.repairer, self.settings, stages, options)
-            privacy = program.privacy
+            privacy = program.redactor
             return Profiled(
                 name,
                 known.basis,

@@ -68,9 +68,9 @@ class Rounds:
 
     def look_ahead(self, runs: Iterable[RunRecord], done: int = 0) -> None:
         """Tell whoever waits what these runs show, unless there is nothing to wait for."""
-        if self._options.outlook and (left_s := self._left_s(done)):
+        if self._options.provisional and (left_s := self._left_s(done)):
             rows = provisional_rows(self._plans, runs, self._runner.program.footprint)
-            self._options.outlook(
+            self._options.provisional(
                 ProvisionalRows(rows=rows, done=done, rounds=self._count, left_s=left_s)
             )
 

@@ -63,7 +63,7 @@ def confirm(bench: Bench, settings: Settings, options: Options) -> list[Confirma
 
 def _restore_scratch(bench: Bench) -> None:
     if bench.program.staged.inputs:
-        bench.program.executor.start.real_site()
+        bench.program.restore_files()
 
 
 def exporter(bench: Bench, folder: Path, stem: str) -> Exporter:

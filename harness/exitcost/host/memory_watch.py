@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
@@ -11,12 +11,12 @@ import psutil
 from exitcost.core.usage import CACHED, MemorySample
 from exitcost.host.page_visits import accessed_bytes, forget_accesses, visits
 from exitcost.host.speculation import prctl
+from exitcost.support.process import Members
 from exitcost.support.sizes import PAGE
 from exitcost.support.threads import beside
 
 _SET_THP_DISABLE, _GET_THP_DISABLE = 41, 42
 _SHORTEST_PAUSE_S, _PAUSE_PER_PAGE_S = 0.015, 1.5e-6
-Members = Callable[[], list[psutil.Process]]
 
 
 def _has_ended(process: psutil.Process) -> bool:

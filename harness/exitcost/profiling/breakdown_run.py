@@ -17,5 +17,5 @@ def can_be_recorded(known: Configuration) -> bool:
 def record_apart(runner: Runner, variant: Variant) -> Outcome | None:
     """The digest alone; None if the run fails, which leaves the breakdown to the model."""
     found = runner.run(variant, sampler=emulator_sampler(runner)).attribution
-    files, public = runner.program.footprint.whole.files, runner.program.privacy.path
+    files, public = runner.program.footprint.whole.files, runner.program.redactor.path
     return Outcome(digest=summarise_profile(found, files, public)) if found else None

@@ -31,7 +31,7 @@ class RecordedRun:
     def __init__(self, program: Program, gramine: Gramine, launch: Launch, folder: Path) -> None:
         self._staged, self._libc = program.staged, str(gramine.runtime / "libc.so.6")
         own = [gramine.lib / "libsysdb.so", gramine.lib / "sgx" / "libpal.so"]
-        footprint, whole = program.footprint, program.executor.load.ends_by_itself
+        footprint, whole = program.footprint, not program.is_server
         files = [
             *own,
             *sorted(gramine.runtime.glob("*")),

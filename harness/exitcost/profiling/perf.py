@@ -13,7 +13,6 @@ from exitcost.core.terms import Evidence, Mode
 from exitcost.execution.command import Launch
 from exitcost.execution.polling import polling
 from exitcost.host.gramine import Gramine
-from exitcost.host.memory_watch import Members
 from exitcost.host.perf import perf_command
 from exitcost.profiling.copied_code import CopiedCode
 from exitcost.profiling.sampled_sites import SampleLocation, process_names, programs_of, sites_of
@@ -23,6 +22,7 @@ from exitcost.profiling.stacks.perf_samples import SampleReader
 from exitcost.results.runs import Outcome
 from exitcost.running.executor import Run
 from exitcost.running.program import Program
+from exitcost.support.process import Members
 
 _SAMPLES, _LOWEST_HZ, _HIGHEST_HZ = 10_000, 19, 997
 _PERIODS_A_SLICE = 16

@@ -99,9 +99,7 @@ def sgx_profile_attribution(
 
     timed = sampled(Sampling.AEX)
     needed = (timed.eexit or 0) * _BYTES_A_STACK
-    fits = needed < min(
-        _MOST_DATA, shutil.disk_usage(repairer.program.executor.start.folder).free / 2
-    )
+    fits = needed < min(_MOST_DATA, shutil.disk_usage(repairer.program.work_folder).free / 2)
     counted = sampled(Sampling.OCALL_INNER if fits else Sampling.OCALL_OUTER)
     # A client with a time limit makes other numbers of requests in the two.
     scale = counted.requests / timed.requests if counted.requests and timed.requests else 1

@@ -20,7 +20,6 @@ from exitcost.emulation.emulator import with_real_interrupts
 from exitcost.execution.command import Launch
 from exitcost.execution.polling import polling
 from exitcost.host.gramine import Gramine
-from exitcost.host.memory_watch import Members
 from exitcost.profiling.sampled_sites import SampleLocation, process_names, programs_of, sites_of
 from exitcost.profiling.stacks.names import Symbols
 from exitcost.profiling.stacks.perf_data import read_events
@@ -29,6 +28,7 @@ from exitcost.results.runs import Outcome
 from exitcost.running.executor import SGX_PERF_DATA, Run
 from exitcost.running.program import Program
 from exitcost.support.elf import first_bytes
+from exitcost.support.process import Members
 
 _DROPPED = (
     "Gramine dropped {:,} samples whose stacks it could not read, as can happen with EDMM. "
@@ -73,7 +73,7 @@ class SgxProfileRun:
         self._names, self._folder = process_names(program, commands), folder
         self._cwd = launch.directory or program.staged.directory
         self._theirs = set(self._cwd.iterdir())
-        self._server = not program.executor.load.ends_by_itself
+        self._server = program.is_server
         self._before: dict[int, Cpu] = {}
         self._built: dict[int, Cpu] = {}
         self._used: dict[int, Cpu] = {}

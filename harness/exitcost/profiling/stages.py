@@ -35,7 +35,7 @@ def native_stages(program: Program) -> dict[str, Lifetime]:
     A script's command line starts with its interpreter, as the kernel runs it.
     """
     executor, staged = program.executor, program.staged
-    if not executor.load.ends_by_itself:
+    if program.is_server:
         return {}
     folder = executor.new_folder()
     (log := folder / "stages").touch()

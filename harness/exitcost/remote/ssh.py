@@ -57,7 +57,7 @@ def _request(task: Task[object], options: Options, store: Store) -> WorkerReques
         records=[
             to_line(r).decode() for r in store.records() if r.configuration.app == workload.name
         ],
-        wants_outlook=bool(options.outlook),
+        wants_outlook=bool(options.provisional),
     )
 
 
@@ -80,8 +80,8 @@ def _receive(
             return str(content)
         if kind == "record":
             store.append(from_line(orjson.loads(content), {}))
-        elif kind == "outlook" and options.outlook:
-            options.outlook(ProvisionalRows.model_validate(json.loads(content)))
+        elif kind == "outlook" and options.provisional:
+            options.provisional(ProvisionalRows.model_validate(json.loads(content)))
         elif kind == "log":
             name, file_name, log = content[0], content[1], FailureLog.model_validate(content[2])
             options.excerpt(name, log.excerpt)

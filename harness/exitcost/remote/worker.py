@@ -105,7 +105,7 @@ def _work(request: WorkerRequest, task: Task[object], folder: Path) -> None:
         note=lambda text: _send("note", text),
         stored=stored,
         send_log=send_log,
-        outlook=_send_outlook if request.wants_outlook else None,
+        provisional=_send_outlook if request.wants_outlook else None,
     )
     answer = task.perform(options, lasting := _lasting_folder(request.out))
     if lasting.exists():

@@ -32,7 +32,21 @@ class Program:
     sizes: Settings
     executor: Executor
     reference: Reference
-    privacy: Redactor
+    redactor: Redactor
+
+    @property
+    def is_server(self) -> bool:
+        """Whether a client drives it, rather than it ending by itself."""
+        return self.staged.workload.server is not None
+
+    @property
+    def work_folder(self) -> Path:
+        """The temporary folder that holds its enclaves and the output of its runs."""
+        return self.executor.start.folder
+
+    def restore_files(self) -> None:
+        """Put a scratch folder back into the state in which every run finds it."""
+        self.executor.start.real_site()
 
 
 class _KeptTrace(FrozenModel):

@@ -39,7 +39,7 @@ class Repairer:
     def runner_on(self, toolchain: Toolchain) -> Runner:
         """The workload as it is repaired now, on any Gramine and device."""
         program, staged = self.program, self.program.staged
-        work = program.executor.start.folder
+        work = program.work_folder
         if self._own:
             own = self._own.for_gramine(toolchain.gramine)
             return Runner(program, Launcher(staged, own, own.defaults(), toolchain, work))
@@ -76,7 +76,7 @@ class Repairer:
                 REPAIRABLE if self._own else pinned,
                 in_enclave=variant.mode == Mode.SGX,
                 has_edmm=self.toolchain.device_for(variant).profile.edmm,
-                public_name=self.program.privacy.path,
+                public_name=self.program.redactor.path,
             ).next_step()
         )
         if isinstance(step, Failure) and failure.seen and variant.mode == Mode.DIRECT:

@@ -100,7 +100,7 @@ class Runner:
         named = [path for path in paths if has_word(printed, os.path.basename(path), rb"[\w.-]")]
         if not named:
             return failure
-        name = self.program.privacy.path(max(named, key=lambda path: len(os.path.basename(path))))
+        name = self.program.redactor.path(max(named, key=lambda path: len(os.path.basename(path))))
         return replace(failure, cause=f"{name}: {failure.cause}")
 
     def _log(self, execution: Execution, judgement: Judgement) -> FailureLog:
@@ -174,7 +174,9 @@ class Runner:
             counts=counts,
             counts_evidence=self.launcher.toolchain.device.evidence if counts else None,
             usage=self._usage(execution, raw),
-            metrics={self.program.privacy.text(n): value for n, value in execution.metrics.items()},
+            metrics={
+                self.program.redactor.text(n): value for n, value in execution.metrics.items()
+            },
             warnings=warnings,
             served=execution.served,
             client_limited=execution.client_limited,

@@ -12,8 +12,8 @@ import psutil
 
 from exitcost.core.counts import Counts
 from exitcost.execution.command import Execution
-from exitcost.host.memory_watch import Members
 from exitcost.results.gramine_log import LogStats, parse_log
+from exitcost.support.process import Members
 from exitcost.support.text import text_blocks
 
 _UNANSWERED = "unanswered"

@@ -11,7 +11,7 @@ import struct
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
@@ -21,6 +21,8 @@ import psutil
 from exitcost.errors import ExitcostError
 
 Stream = IO[Any] | int
+Members = Callable[[], list[psutil.Process]]
+"""A function that lists the living processes of a run."""
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _PID, _CODE, _OUTLIVED = range(3)  # what the supervisor reports, in order
