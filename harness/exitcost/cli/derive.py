@@ -40,7 +40,7 @@ def _template(arguments: Arguments, request: "WorkloadRequest", terminal: "Termi
     from exitcost.core.terms import Mode
     from exitcost.experiments.opening import open_bench
     from exitcost.experiments.shipping import confirm, exporter, verdicts
-    from exitcost.manifests.unsafe import listed_warnings
+    from exitcost.manifests.risks import listed_warnings
     from exitcost.running.launcher import Variant
 
     workload, settings = request.single()

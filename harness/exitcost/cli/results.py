@@ -15,7 +15,7 @@ from exitcost.emulation.emulator import NO_SECURITY
 from exitcost.errors import ExitcostError
 from exitcost.experiments.job import Job
 from exitcost.experiments.sweep import ASSUMED_RUN_S, expected_seconds
-from exitcost.manifests.unsafe import ALLOWED_IS_UNPROTECTED, EXITLESS_IS_INSECURE
+from exitcost.manifests.risks import ALLOWED_IS_UNPROTECTED, EXITLESS_IS_INSECURE
 from exitcost.model.machine_profile import MachineProfile
 from exitcost.reporting import tables
 from exitcost.reporting.machines import machines_table

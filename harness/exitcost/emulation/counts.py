@@ -38,7 +38,7 @@ def _ocall_name(number: int, used_edmm: bool) -> str:
 
 
 def read_counters(folder: Path) -> Counter[str]:
-    """The raw counters at this moment, summed over processes. Subtract two for a window."""
+    """Return the raw counters at this moment, summed over processes."""
     total: Counter[str] = Counter()
     for path in folder.glob("counts-*"):
         data = path.read_bytes()
@@ -56,7 +56,7 @@ def read_counters(folder: Path) -> Counter[str]:
 
 
 def summarise_counters(raw: Mapping[str, int], since: Mapping[str, int] | None = None) -> Counts:
-    """Counts as results hold them, from the start or `since` an earlier reading."""
+    """Turn raw counters into a result's counts, from the start or `since` an earlier reading."""
     window = Counter(raw) - Counter(since or {})
     ocalls = {name[6:]: n for name, n in window.most_common() if name.startswith("ocall_")}
     causes = {cause: window[f"aex_{cause}"] for cause in AEX_CAUSES}
@@ -78,5 +78,5 @@ def summarise_counters(raw: Mapping[str, int], since: Mapping[str, int] | None =
 
 
 def counter_warnings(raw: Mapping[str, int]) -> list[str]:
-    """Where this run was unlike hardware."""
+    """Return a sentence for each way in which this run was unlike one on hardware."""
     return [text for name, text in WARNINGS.items() if raw.get(name)]

@@ -26,7 +26,7 @@ FLAGS = (
 
 
 def emulator_library() -> Path:
-    """The emulator, built on first use."""
+    """Return the path of the emulator's library, which is built on first use."""
     if problem := emulator_problem():
         raise ExitcostError(f"SGX cannot be emulated here: {problem}. Use `exitcost estimate`.")
     stacks = C_SOURCES / "tools/stacks"
@@ -88,5 +88,5 @@ def emulated_environment(
 
 
 def with_real_interrupts(env: Mapping[str, str]) -> dict[str, str]:
-    """An emulated environment whose timer AEXs go through Gramine, where sgx.profile samples."""
+    """Make an emulated environment send timer AEXs through Gramine, so that it can sample them."""
     return {**env, _PROFILE: f"{env[_PROFILE]} real_interrupts=1"}

@@ -1,4 +1,4 @@
-"""Running any command on the emulator, as if we were not there."""
+"""Runs any command on the emulator, and passes its streams and signals straight through."""
 
 import ctypes
 import os
@@ -37,7 +37,7 @@ def _in_foreground() -> bool:
 def emulate(
     argv: Sequence[str], profile: MachineProfile, *, always_trap: bool = False
 ) -> tuple[int, Counter[str]]:
-    """Run `argv` on our own streams. Returns its status as `Popen` does, and the raw counters."""
+    """Run `argv` on our own streams. Return its status as `Popen` does, and the raw counters."""
     prctl = ctypes.CDLL(None).prctl
     with tempfile.TemporaryDirectory(prefix="exitcost-") as folder:
         env = emulated_environment(

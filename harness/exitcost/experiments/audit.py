@@ -14,14 +14,14 @@ from exitcost.user_manifests.source import UserManifest
 
 @dataclass(frozen=True)
 class Price:
-    """The rows without a change and with it, from the same rounds."""
+    """The results without a change and with it, taken in the same rounds."""
 
     before: Summary
     after: Summary
 
     @property
     def ratio(self) -> Ratio | None:
-        """How many times as long a run or a request takes with it; None unless both ran."""
+        """Return how many times as long a run or request takes with it, or None if one failed."""
         if not (self.before.ok and self.after.ok):
             return None
         after, before = (
@@ -33,7 +33,10 @@ class Price:
 
 @dataclass(frozen=True)
 class Audit:
-    """A risk has no price if mending it changes nothing that runs. `whole` is for all at once."""
+    """The price of mending each risk, or None if that changes nothing that runs.
+
+    `whole` is the price of mending all of them at once.
+    """
 
     prices: dict[Risk, Price | None]
     whole: Price | None
@@ -41,7 +44,7 @@ class Audit:
 
 
 def audit(bench: Bench, given: Settings, runs: int) -> Audit:
-    """For a bench that was opened with the user's manifest."""
+    """Find the risks in the user's manifest that the bench was opened with, and time each fix."""
     source = bench.launcher.source
     assert isinstance(source, UserManifest)
     found = risks(manifest := source.whole | given)

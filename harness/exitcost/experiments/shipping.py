@@ -17,7 +17,7 @@ from exitcost.running.launcher import Variant
 
 @dataclass(frozen=True)
 class Confirmation:
-    """A run whose output was held to the native one. `failure` is its cause, if it failed."""
+    """A run whose output was compared with the native one. `failure` says why it failed."""
 
     mode: Mode
     evidence: Evidence
@@ -25,15 +25,13 @@ class Confirmation:
 
     def __str__(self) -> str:
         where = "gramine-direct" if self.mode == Mode.DIRECT else f"gramine-sgx ({self.evidence})"
-        return (
-            f"It fails under {where}: {self.failure}."
-            if self.failure
-            else f"Confirmed under {where}."
-        )
+        if self.failure:
+            return f"It fails under {where}: {self.failure}."
+        return f"Confirmed under {where}."
 
 
 def verdicts(bench: Bench, settings: Settings, trials: list[Confirmation]) -> list[str]:
-    """A sentence for each, and a warning if they may have passed by luck."""
+    """Return a sentence for each trial, and a warning if they may have passed by luck."""
     size = bench.launcher.settings(Variant(Mode.SGX, settings)).enclave_size
     said = list(map(str, trials)) or ["It is not confirmed, as it has not run under Gramine."]
     failed = any(trial.failure for trial in trials)
@@ -41,7 +39,7 @@ def verdicts(bench: Bench, settings: Settings, trials: list[Confirmation]) -> li
 
 
 def confirm(bench: Bench, settings: Settings, options: Options) -> list[Confirmation]:
-    """Once in each mode that can run here, with any repairs."""
+    """Run the manifest once in each mode that this machine has, and repair it if it fails."""
     gramine, evidence = bench.repairer.toolchain.gramine, bench.repairer.toolchain.device.evidence
     usable = {
         Mode.DIRECT: gramine and gramine.supports(Mode.DIRECT),
@@ -67,17 +65,19 @@ def _restore_scratch(bench: Bench) -> None:
 
 
 def exporter(bench: Bench, folder: Path, stem: str) -> Exporter:
-    """What its manifests need goes into `folder`, under names that start with `stem`."""
+    """Return an exporter that puts what a manifest needs into `folder`, named after `stem`."""
     _restore_scratch(bench)
     return Exporter(bench.launcher.source, bench.program.staged, folder, stem)
 
 
 def ship(bench: Bench, settings: Settings, folder: Path, trials: list[Confirmation]) -> Shipment:
-    """For a bench that was opened for production."""
+    """Write the production folder of a bench that was opened for production."""
     source, native = bench.launcher.source, bench.program.reference.first.execution
     assert isinstance(source, ProductionManifest)
     _restore_scratch(bench)
-    streams = [native.stderr, *[native.stdout] * (not bench.program.staged.workload.server)]
+    streams = [native.stderr]
+    if not bench.program.staged.workload.server:
+        streams.append(native.stdout)
     return write_folder(
         source,
         bench.launcher.settings(Variant(Mode.SGX, settings)),

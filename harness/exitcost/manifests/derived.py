@@ -16,10 +16,10 @@ from exitcost.manifests.checks import file_path
 from exitcost.manifests.encrypted import PUBLIC_KEY, EncryptedFiles, encrypted_folder
 from exitcost.manifests.files import FilePlan, plan_files
 from exitcost.manifests.render import Raw, render, toml_value
+from exitcost.manifests.risks import production_warnings
 from exitcost.manifests.sizing import arena_limit, file_limit, fitted_sizes
 from exitcost.manifests.source import IDLE_PROGRAM, Protection
 from exitcost.manifests.trimming import trimmed
-from exitcost.manifests.unsafe import production_warnings
 from exitcost.support.cache import cache_path
 from exitcost.support.files import digest, is_within, replace_file, write_new
 from exitcost.support.sizes import format_size

@@ -1,6 +1,10 @@
-"""The settings of any manifest that are unfit for production, and how to do without each."""
+"""Everything that makes a manifest unfit for production, and how to do without each thing.
 
-from collections.abc import Callable, Mapping
+The audit of a user's manifest, the header of a derived one and the production folder all take
+their warnings from here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from exitcost.core import settings as keys
@@ -13,164 +17,173 @@ FILE_POLICY = "sgx.file_check_policy"
 FLOCK = "sys.experimental__enable_flock"
 TEST_KEYS = "fs.insecure__keys"
 PROTECT_FILES = "protect_files"
-"""A setting for a user's manifest: its unprotected files are trusted or encrypted instead."""
-_PROTECTED_FILES = {PROTECT_FILES: True}
-_FOR_DEBUGGING = "Remove it; it is for debugging."
+"""Our own setting, which trusts or encrypts the files that a user's manifest leaves unprotected."""
+
+ALLOWED_IS_UNPROTECTED = "allowed files are unprotected: the host can read and change them"
+_EXITLESS_FLAWS = "leaves the enclave open to CVE-2022-21233 and CVE-2022-21166"
+EXITLESS_IS_INSECURE = f"Exitless is marked insecure by Gramine: it {_EXITLESS_FLAWS}"
+NO_ATTESTATION = "There is no remote attestation, so nobody can tell this enclave from a fake."
+_ALWAYS_OPEN = "Standard streams and sockets are not encrypted, and trusted files are not secret."
 
 
 @dataclass(frozen=True)
 class Risk:
-    """`safe` are the settings that mend it, if that can change how fast the program runs."""
+    """A setting that gives up protection."""
 
     key: str
     danger: str
-    fix: str
-    in_banner: bool
-    """Whether gramine-sgx lists it at start-up."""
+    fix: str = "Remove it."
+    in_banner: bool = True
+    """Whether gramine-sgx 1.9 lists it at start-up."""
     safe: Settings = keys.NO_SETTINGS
+    """The settings that mend it, if mending it can change how fast the program runs."""
+    applies: Callable[[Value], bool] = lambda value: value not in (False, "none", [])
+    """Tells whether a value of the key is an unsafe one."""
 
 
-def _risk(
-    key: str, danger: str, fix: str, *, banner: bool = True, safe: Mapping[str, Value] | None = None
-) -> Risk:
-    return Risk(key, danger, fix, banner, Settings(safe))
-
-
-def _is_on(value: Value) -> bool:
-    return value not in (False, "none", [])
-
-
-_KEYS: list[tuple[Risk, Callable[[Value], bool]]] = [
-    (
-        _risk(
-            ALLOWED_FILES,
-            "The host can read and change these files.",
-            "Trust those that are only read, put the rest in an encrypted mount, and remove the "
-            "key: even an empty list is in the banner.",
-            safe=_PROTECTED_FILES,
-        ),
-        lambda _: True,
+_BY_KEY = [
+    Risk(
+        ALLOWED_FILES,
+        "The host can read and change these files.",
+        "Trust those that are only read, put the rest in an encrypted mount, and remove the key: "
+        "even an empty list is in the banner.",
+        safe=Settings({PROTECT_FILES: True}),
+        applies=lambda _: True,
     ),
-    (
-        _risk(
-            FILE_POLICY,
-            "Every file that is not trusted is the host's to read and change.",
-            "Remove it, and list or encrypt the files.",
-            safe=_PROTECTED_FILES,
-        ),
-        lambda value: value == "allow_all_but_log",
+    Risk(
+        FILE_POLICY,
+        "Every file that is not trusted is the host's to read and change.",
+        "Remove it, and list or encrypt the files.",
+        safe=Settings({PROTECT_FILES: True}),
+        applies=lambda value: value == "allow_all_but_log",
     ),
-    (
-        _risk(
-            keys.RPC_THREADS,
-            "Exitless leaves the enclave open to CVE-2022-21233 and CVE-2022-21166.",
-            "Remove it.",
-            banner=False,
-            safe={keys.RPC_THREADS: 0},
-        ),
-        _is_on,
+    Risk(
+        keys.RPC_THREADS,
+        f"Exitless {_EXITLESS_FLAWS}.",
+        in_banner=False,
+        safe=Settings({keys.RPC_THREADS: 0}),
     ),
-    (
-        _risk("sgx.debug", "The host can read and change the enclave's memory.", "Remove it."),
-        _is_on,
+    Risk("sgx.debug", "The host can read and change the enclave's memory."),
+    Risk(
+        "loader.log_level",
+        "The log tells the host what the program does.",
+        'Set it to "error".',
+        safe=Settings({"loader.log_level": "error"}),
+        applies=lambda value: value not in ("none", "error"),
     ),
-    (
-        _risk(
-            "loader.log_level",
-            "The log tells the host what the program does.",
-            'Set it to "error".',
-            safe={"loader.log_level": "error"},
-        ),
-        lambda value: value not in ("none", "error"),
+    Risk(
+        "loader.insecure__use_cmdline_argv",
+        "The host chooses the arguments.",
+        "Put them in loader.argv, and sign once for each command line.",
     ),
-    (
-        _risk(
-            "loader.insecure__use_cmdline_argv",
-            "The host chooses the arguments.",
-            "Put them in loader.argv, and sign once for each command line.",
-        ),
-        _is_on,
+    Risk(
+        "loader.insecure__use_host_env",
+        "The host chooses the environment, and with LD_PRELOAD much else.",
+        "Give each variable in loader.env.",
     ),
-    (
-        _risk(
-            "loader.insecure__use_host_env",
-            "The host chooses the environment, and with LD_PRELOAD much else.",
-            "Give each variable in loader.env.",
-        ),
-        _is_on,
+    Risk("loader.insecure__disable_aslr", "Addresses are the same in each run."),
+    Risk(
+        "sys.insecure__allow_eventfd",
+        "The host can forge and drop events.",
+        "Remove it: since 1.7 Gramine has a safe eventfd, for use within one process.",
+        safe=Settings({"sys.insecure__allow_eventfd": False}),
     ),
-    (
-        _risk("loader.insecure__disable_aslr", "Addresses are the same in each run.", "Remove it."),
-        _is_on,
+    Risk(
+        FLOCK,
+        "Gramine calls its flock experimental.",
+        "Remove it, if the program can do without, or use fcntl locks.",
+        safe=Settings({FLOCK: False}),
     ),
-    (
-        _risk(
-            "sys.insecure__allow_eventfd",
-            "The host can forge and drop events.",
-            "Remove it: since 1.7 Gramine has a safe eventfd, for use within one process.",
-            safe={"sys.insecure__allow_eventfd": False},
-        ),
-        _is_on,
-    ),
-    (
-        _risk(
-            FLOCK,
-            "Gramine calls its flock experimental.",
-            "Remove it, if the program can do without, or use fcntl locks.",
-            safe={FLOCK: False},
-        ),
-        _is_on,
-    ),
-    (
-        _risk(
-            "sgx.insecure__allow_memfaults_without_exinfo",
-            "The host can forge memory faults.",
-            "Remove it, and use a CPU with EXINFO.",
-        ),
-        _is_on,
+    Risk(
+        "sgx.insecure__allow_memfaults_without_exinfo",
+        "The host can forge memory faults.",
+        "Remove it, and use a CPU with EXINFO.",
     ),
     *(
-        (_risk(key, "It needs a debug enclave.", _FOR_DEBUGGING, banner=False), _is_on)
+        Risk(key, "It needs a debug enclave.", "Remove it; it is for debugging.", in_banner=False)
         for key in ("sgx.enable_stats", "sgx.profile.enable", "sgx.vtune_profile")
     ),
-    (
-        _risk(
-            "sys.allowed_ioctls",
-            "These calls pass the enclave's data to the host's devices, and trust the answers.",
-            "Remove it, or encrypt and check the data in the program.",
-            banner=False,
-        ),
-        _is_on,
+    Risk(
+        "sys.allowed_ioctls",
+        "These calls pass the enclave's data to the host's devices, and trust the answers.",
+        "Remove it, or encrypt and check the data in the program.",
+        in_banner=False,
     ),
 ]
-_TEST_KEY = _risk(
+_TEST_KEY = Risk(
     TEST_KEYS,
     "Anyone who has the manifest has the key of the encrypted files.",
     "Take it by secret provisioning, which needs DCAP and a key server, and adds an attestation "
     "to each start.",
 )
+_OPEN_MOUNT = Risk(
+    "fs.mounts",
+    "A mount shares memory with the host, or shows the host's /dev, /proc or /sys.",
+    "Remove that mount.",
+    in_banner=False,
+)
+_CONCESSIONS = {
+    keys.MOCKED_CALLS: f"{keys.MOCKED_CALLS}: these calls report success and do nothing.",
+    "sys.enable_sigterm_injection": "The host can stop the program with SIGTERM.",
+}
 
 
-def _open_mount(mount: object) -> bool:
+def _is_open_mount(mount: object) -> bool:
     if not isinstance(mount, Mapping):
         return False
-    path, hosts = file_path(mount), ("/dev", "/proc", "/sys")
-    return mount.get("type") == "untrusted_shm" or any(is_within(path, f) for f in hosts)
+    shows_host = any(is_within(file_path(mount), top) for top in ("/dev", "/proc", "/sys"))
+    return shows_host or mount.get("type") == "untrusted_shm"
 
 
 def risks(manifest: Settings) -> list[Risk]:
-    """Of a whole manifest, or of settings for one. Those `in_banner` are Gramine 1.9's."""
-    found = [
-        risk for risk, applies in _KEYS if risk.key in manifest and applies(manifest[risk.key])
-    ]
-    found += [_TEST_KEY] * any(key.startswith(f"{TEST_KEYS}.") for key in manifest)
-    if any(map(_open_mount, manifest.entries("fs.mounts"))):
-        danger = "A mount shares memory with the host, or shows the host's /dev, /proc or /sys."
-        found.append(_risk("fs.mounts", danger, "Remove that mount.", banner=False))
+    """Return the risks of a whole manifest, or of some settings for one."""
+    found = [risk for risk in _BY_KEY if risk.key in manifest and risk.applies(manifest[risk.key])]
+    if any(key.startswith(f"{TEST_KEYS}.") for key in manifest):
+        found.append(_TEST_KEY)
+    if any(map(_is_open_mount, manifest.entries("fs.mounts"))):
+        found.append(_OPEN_MOUNT)
     return found
 
 
+def concessions(settings: Mapping[str, object]) -> list[str]:
+    """Describe the settings that are fit for production, but that its owner should know of."""
+    return [text for key, text in _CONCESSIONS.items() if settings.get(key)]
+
+
 def passed_through(manifest: Settings) -> list[str]:
-    """The variables whose value the host chooses."""
+    """Return the names of the variables whose value the host chooses."""
     passed = (key for key in manifest if key.startswith(keys.ENV) and key.endswith(".passthrough"))
     return [key.removeprefix(keys.ENV).removesuffix(".passthrough") for key in passed]
+
+
+def production_warnings(
+    settings: Mapping[str, object],
+    allowed: Sequence[str],
+    demoted: Sequence[str],
+    passthrough: Sequence[str],
+    public_key: bool,
+) -> list[str]:
+    """Return the lines for the header of a derived manifest, one for each thing to change."""
+    found = {
+        f"{ALLOWED_FILES}: {ALLOWED_IS_UNPROTECTED}. Use an encrypted mount.": allowed,
+        f"An allowed folder holds files that would have been trusted: {', '.join(demoted[:5])}. "
+        "Have the program make its temporary files elsewhere.": demoted,
+        f"The host chooses the value of {', '.join(passthrough)}.": passthrough,
+        f"{TEST_KEYS}: the key is public. Provision one after attestation.": public_key,
+        "sgx.debug: the host can read a debug enclave's memory.": settings.get("sgx.debug"),
+        f"{EXITLESS_IS_INSECURE}.": settings.get(keys.RPC_THREADS),
+    }
+    lines = [text for text, applies in found.items() if applies]
+    for key, value in settings.items():
+        if value and "insecure__" in key and key != keys.RPC_THREADS:
+            lines.append(f"{key} is marked insecure by Gramine.")
+    lines += concessions(settings)
+    lines.append(_ALWAYS_OPEN)
+    if settings.get("sgx.remote_attestation", "none") == "none":
+        lines.append(NO_ATTESTATION)
+    return lines
+
+
+def listed_warnings(manifest: str) -> list[str]:
+    """Read those lines back from the header of a manifest that we rendered."""
+    return [line[6:] for line in manifest.splitlines() if line.startswith("#   - ")]

@@ -19,19 +19,19 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 def starter() -> Path:
-    """The compiled starter, in the cache."""
+    """Compile the starter if need be, and return its path in the cache."""
     return compiled(C_SOURCES / "enclave/starter", "starter", ["-fPIE", "-pie"])
 
 
 def short_path(path: str, used: Collection[str], work: str) -> str:
-    """Those folders of a PATH in which a program was found."""
+    """Cut a PATH down to the folders in which a program was found."""
     folders = {os.path.dirname(file) for file in used}
     kept = (f for f in path.split(":") if f and os.path.normpath(os.path.join(work, f)) in folders)
     return ":".join(dict.fromkeys(kept)) or "/usr/bin"
 
 
 def _loaded(preload: str, staged: StagedWorkload, footprint: Footprint) -> str:
-    """Those libraries of an LD_PRELOAD that the program loaded."""
+    """Cut an LD_PRELOAD down to the libraries that the program loaded."""
     names = set(map(os.path.basename, footprint.read))
     entries = preload.replace(":", " ").split()
     return ":".join(e for e in entries if e in names or staged.path(e) in footprint.read)
@@ -44,7 +44,7 @@ def _python_chose_locale() -> bool:
 
 
 def without_users_values(staged: StagedWorkload, footprint: Footprint) -> StagedWorkload:
-    """The workload with the user's variables in `passthrough`, where only their names are known.
+    """Return the workload with the user's variables in `passthrough`, which holds only names.
 
     A manifest that is derived from it has none of their values.
     """

@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from exitcost.core import settings as keys
 from exitcost.core.settings import Settings, Storage
 from exitcost.errors import ExitcostError
 from exitcost.manifests.files import is_code
-from exitcost.manifests.risks import risks
+from exitcost.manifests.risks import concessions, risks
 from exitcost.manifests.standalone import copy_scratch_file
 from exitcost.production import texts
 from exitcost.production.design import Design
@@ -23,7 +22,7 @@ TEMPLATE = "app.manifest.template"
 _FOLDERS = (texts.INPUT, texts.PRIVATE, texts.APP, texts.HELPERS)
 _WRITTEN = (TEMPLATE, "Makefile", "README.md", "hosts", *_FOLDERS)
 _FOR_MAKE = ("GNUmakefile", "makefile", "trial", "app.manifest", "app.manifest.sgx", "app.sig")
-"""What make would read in place of ours, and what the Makefile replaces."""
+"""The names that make would read in place of our Makefile, and those that it replaces."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def require_room(folder: Path) -> None:
 
 
 def some(names: list[str]) -> str:
-    """The first few, for a sentence."""
+    """Name the first five for a sentence, and count the rest."""
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
@@ -64,11 +63,11 @@ def _limits(design: Design, prints: bool, reads: bool, serves: bool) -> list[str
     readable = [os.path.relpath(path, design.work) for path in (*design.checked, *own)]
     readable += design.readable
     code = [name for path, name in design.private.items() if is_code(path)]
-    found = {
-        **{
-            f"{risk.key} is on{', and in the banner' * risk.in_banner}. {risk.danger}": True
-            for risk in risks(settings)
-        },
+    found: dict[str, object] = {}
+    for risk in risks(settings):
+        state = "on, and in the banner" if risk.in_banner else "on"
+        found[f"{risk.key} is {state}. {risk.danger}"] = True
+    found |= {
         "The program prints, and the host sees all that it prints. To keep that secret, redirect "
         "it within the command: sh -c 'exec PROGRAM > FILE'.": prints,
         "The program reads standard input, which the host sees and chooses. Give it to make, or "
@@ -77,10 +76,7 @@ def _limits(design: Design, prints: bool, reads: bool, serves: bool) -> list[str
         f"The host can read {some(readable)}: trusted files are not secret.": readable,
         f"Only its owner may read {some(code)}, so that code is encrypted, and the enclave's "
         "measurement does not cover it. To have it signed instead, let others read it.": code,
-        f"{keys.MOCKED_CALLS}: these calls report success and do nothing.": (
-            settings.get(keys.MOCKED_CALLS)
-        ),
-        "The host can stop the program with SIGTERM.": settings.get("sys.enable_sigterm_injection"),
+        **dict.fromkeys(concessions(settings), True),
         "The host sees the names and sizes of encrypted files, and can hide one or put back an "
         "older version.": design.keyed,
         "Nothing attests the enclave, so a client cannot tell it from a fake. Gramine's RA-TLS "
@@ -92,7 +88,7 @@ def _limits(design: Design, prints: bool, reads: bool, serves: bool) -> list[str
 
 
 def _is_input(path: str, footprint: Footprint) -> bool:
-    """The result of an earlier run is none, unless the program reads it."""
+    """Tell whether a file is an input. An earlier run's result is one only if it is read."""
     use = footprint.whole.files.get(os.path.realpath(path))
     only_written = path in footprint.written and not (use and use.reads + use.maps)
     return os.path.isfile(path) and not only_written
@@ -119,7 +115,10 @@ def _close(paths: Iterable[Path]) -> None:
 def write_folder(
     source: ProductionManifest, settings: Settings, folder: Path, *, prints: bool, tried: str
 ) -> Shipment:
-    """The workload's files must be as a run finds them. `tried` says where it was confirmed."""
+    """Write the folder, with the README saying `tried` of where the manifest was confirmed.
+
+    The workload's files must be in their starting state, since some of them are copied.
+    """
     design = source.design(settings)
     staged, footprint = source.derived.staged, source.derived.footprint
     layout, scratch = design.layout, design.work if staged.inputs else None

@@ -1,4 +1,4 @@
-"""The template, the Makefile and the README of a design."""
+"""Renders the manifest template, the Makefile and the README of a production folder."""
 
 import json
 import os
@@ -28,7 +28,7 @@ _OWN_VARIABLES = ("WORK_DIR", "APP_DIR", "INPUT_DIR", "ENCRYPTED_DIR")
 
 @cache
 def _environment() -> jinja2.Environment:
-    """With delimiters of its own, as one of the files is a Jinja template itself."""
+    """Set up Jinja with other delimiters, since one of the files is a Jinja template itself."""
     environment = jinja2.Environment(
         "<%",
         "%>",
@@ -61,7 +61,7 @@ def _in_recipe(text: str) -> str:
 
 
 def prefix_variables(design: Design) -> dict[str, str]:
-    """A variable for each place where programs are installed, and its value here."""
+    """Name a variable for each place where programs are installed, and give its value here."""
     variables: dict[str, str] = {}
     for prefix in design.prefixes:
         name = "_".join(re.findall("[a-z][a-z0-9]*", os.path.basename(prefix).lower())) or "prefix"
@@ -94,18 +94,18 @@ class _Speller:
         return Raw(f'"{"".join(spelt)}"')
 
     def inside(self, text: str) -> Raw:
-        """Text that the program sees."""
+        """Spell text that the program sees, such as an argument or a path in the enclave."""
         return self._spell(text, "work_dir")
 
     def host(self, path: str) -> Raw:
-        """The URI of code."""
+        """Spell the URI of a file of code on the host."""
         for cached, name in self._design.helpers.items():
             if is_within(path, cached):
                 return toml_value(f"file:{HELPERS}/{name}{path.removeprefix(cached)}")
         return self._spell(f"file:{path}", "app_dir")
 
     def below(self, variable: str, name: str) -> Raw:
-        """The URI of a file in one of the folder's own folders."""
+        """Spell the URI of a file below the folder that a template variable names."""
         rest = "" if name == "." else toml_value(f"/{name}")[1:-1]
         return Raw(f'"file:{{{{ {variable} }}}}{rest}"')
 
@@ -138,24 +138,28 @@ def _mounts(design: Design, spell: _Speller, in_place: bool) -> list[Raw]:
 
 
 def _has_own_code(design: Design) -> bool:
-    """Whether the enclave takes anything but inputs from the working folder."""
+    """Tell whether the enclave takes anything but inputs from the working folder."""
     mounts = design.layout.mounts.items()
     return any(backing == Backing.HOST and is_within(p, design.work) for p, backing in mounts)
 
 
 def _own_code(design: Design) -> list[str]:
-    """The code in the working folder, by the names that it would have among the inputs."""
+    """List the code in the working folder, by the names that it would have among the inputs."""
     layout, work = design.layout, design.work
     code = (p for p, kind in layout.mounts.items() if kind == Backing.HOST and is_within(p, work))
     return [layout.given(path) for path in code if work in layout.data]
 
 
 def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
-    """For gramine-manifest. `in_place`, it takes trusted inputs from where they were traced."""
+    """Render the manifest template. `in_place` takes trusted inputs from where they were traced."""
     spell, env = _Speller(design), dict(design.env)
     preload = env.pop("LD_PRELOAD", "") if design.keyed else ""
     copied = APP if any(is_within(path, design.work) for path in design.trusted) else "."
-    whole = [spell.below("input_dir", "")] * bool(design.checked)
+    inputs = []
+    if in_place:
+        inputs = [toml_value(f"file:{path}") for path in design.checked]
+    elif design.checked:
+        inputs = [spell.below("input_dir", "")]
     return (
         _environment()
         .get_template("app.manifest.template.j2")
@@ -171,7 +175,7 @@ def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
             variables=_VARIABLES,
             argv=list(map(spell.inside, design.argv)),
             mounts=_mounts(design, spell, in_place),
-            inputs=[toml_value(f"file:{path}") for path in design.checked] if in_place else whole,
+            inputs=inputs,
             has_hosts="/etc/hosts" in design.trusted,
         )
     )
@@ -193,7 +197,7 @@ def _folder_values(design: Design) -> dict[str, object]:
 
 
 def makefile(design: Design, *, encrypts_input: bool) -> str:
-    """It holds the names of the program's variables, and never their values."""
+    """Render the Makefile, which names the program's variables and never holds their values."""
     for name in design.variables:
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
             raise ExitcostError(f"A Makefile cannot name the variable {name!r}. Rename it.")
@@ -215,7 +219,7 @@ def makefile(design: Design, *, encrypts_input: bool) -> str:
 def readme(
     design: Design, *, scratch: bool, inputs: Sequence[str], limits: Sequence[str], tried: str
 ) -> str:
-    """The steps from a trial to a signed enclave."""
+    """Render the README, which gives the steps from a trial to a signed enclave."""
     work = SCRATCH_WORK if scratch else design.work
     return (
         _environment()

@@ -7,7 +7,7 @@ from exitcost.analysis.summary import Summary
 from exitcost.core import settings as keys
 from exitcost.core.settings import Storage, Value
 from exitcost.manifests.additions import SPARE_TMPFS, memory_for_copies
-from exitcost.manifests.unsafe import ALLOWED_IS_UNPROTECTED
+from exitcost.manifests.risks import ALLOWED_IS_UNPROTECTED
 from exitcost.model.costs import Part, Parts
 from exitcost.support.elf import is_elf
 from exitcost.support.files import is_within

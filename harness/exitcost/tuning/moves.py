@@ -8,8 +8,8 @@ from exitcost.analysis.summary import Summary
 from exitcost.core import settings as keys
 from exitcost.core.settings import Settings, Value
 from exitcost.manifests.checks import size_for_edmm
+from exitcost.manifests.risks import EXITLESS_IS_INSECURE
 from exitcost.manifests.sizing import arena_limit, safe_size, thread_slots
-from exitcost.manifests.unsafe import EXITLESS_IS_INSECURE
 from exitcost.model.costs import Part, Parts
 from exitcost.support.sizes import KIB, MIB, format_size
 from exitcost.tuning.file_moves import file_moves

@@ -26,11 +26,6 @@ _USUAL_VARIABLES = {
 _ARGUMENT_KEYS = ("loader.insecure__use_cmdline_argv", "loader.argv_src_file")
 
 
-def _entries(text: str) -> list[str]:
-    lines = (line.strip() for line in text.split("\n"))
-    return [line for line in lines if line and not line.startswith("#")]
-
-
 def _filled(text: str, path: Path, defines: Mapping[str, str]) -> str:
     values = _USUAL_VARIABLES | dict(defines)
     used = {name for line in text.splitlines() for name in _VARIABLE.findall(line.split("#")[0])}
@@ -43,14 +38,15 @@ def _filled(text: str, path: Path, defines: Mapping[str, str]) -> str:
 
 
 def parse_manifest(text: str, path: Path, defines: Mapping[str, str]) -> dict[str, Any]:
-    """In TOML or, if it is Graphene's, in lines of `key = value` whose values are all text."""
+    """Parse a manifest as TOML or, if it is Graphene's, as `key = value` lines of plain text."""
     if not _SIGN.search(text):
         return parse_toml(text, path)
     text = _filled(text, path, defines)
     try:
         return parse_toml(text, path)
     except ExitcostError:
-        matches = list(map(_ENTRY.fullmatch, _entries(text)))
+        lines = (line.strip() for line in text.split("\n"))
+        matches = [_ENTRY.fullmatch(line) for line in lines if line and not line.startswith("#")]
         if not all(matches):
             raise
     values = {match[1]: match[2] or match[3] or "" for match in matches if match}

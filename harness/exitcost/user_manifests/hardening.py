@@ -1,4 +1,4 @@
-"""A user's manifest without its unprotected files, so that the change can be timed."""
+"""Protects the files that a user's manifest leaves open, so that the change can be timed."""
 
 import os
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _KEY_NAME = "exitcost"
 
 
 def _real(path: str | Path) -> str:
-    """Through the links of its folders but not its own, as a manifest lists it."""
+    """Resolve the links among a file's folders but not the file itself, as a manifest lists it."""
     if os.path.isdir(path):
         return os.path.realpath(path)
     return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
@@ -24,19 +24,19 @@ def _real(path: str | Path) -> str:
 
 @dataclass(frozen=True)
 class Hardening:
-    """Host paths that were unprotected. Folders that are written to become `areas`."""
+    """The host paths that a manifest leaves unprotected, sorted by how to protect them."""
 
     read: list[str]
     written: list[str]
     areas: dict[str, str]
-    """With the name of each one's encrypted copy."""
+    """The folders that the program writes to, each with the name of its encrypted copy."""
     folders: list[str]
     seen: list[str]
     """All that the program reads or looks at, protected or not."""
 
 
 def plan_hardening(table: TomlTable, directory: Path, footprint: Footprint) -> Hardening:
-    """By the files that the native run used."""
+    """Decide how to protect each unprotected file that the native run used."""
     sgx = table.get("sgx", {})
     allowed = [_real(directory / file_path(entry)) for entry in sgx.get("allowed_files", [])]
     trusted = {_real(directory / file_path(entry)) for entry in sgx.get("trusted_files", [])}

@@ -42,7 +42,7 @@ MAX_MANIFEST_SIZE = 64 * MIB
 
 @dataclass(frozen=True)
 class UserManifest:
-    """Used as it is, but for old key names and the settings that are being varied."""
+    """The user's manifest, in which we change only old keys and the settings being varied."""
 
     path: Path
     source: str
@@ -51,7 +51,7 @@ class UserManifest:
     """The native command, if the user gave it."""
     gramine: Gramine | None
     footprint: Footprint = field(default_factory=Footprint)
-    """Of the native command, once it has been traced."""
+    """What the native command needed and did, once it has been traced."""
     staged: StagedWorkload | None = None
 
     @classmethod
@@ -63,21 +63,21 @@ class UserManifest:
 
     @property
     def directory(self) -> Path:
-        """Where Gramine starts."""
+        """Return the folder in which Gramine is started."""
         return self.path.parent
 
     def for_workload(self, staged: StagedWorkload) -> Self:
-        """With the workload's port, folder and knobs among its variables, and its arguments."""
+        """Return a copy with the workload's arguments, and its port, folder and knobs defined."""
         values = {name: str(value) for name, value in staged.values.items()}
         defines = {"directory": str(staged.directory), **values, **self.defines}
         return replace(self, defines=defines, command=staged.argv, staged=staged)
 
     def for_footprint(self, footprint: Footprint) -> Self:
-        """With the trace that some of our settings go by."""
+        """Return a copy that knows the trace, on which some of our settings depend."""
         return replace(self, footprint=footprint)
 
     def for_gramine(self, gramine: Gramine | None) -> Self:
-        """The same manifest, expanded for another installation."""
+        """Return the same manifest, expanded for another installation of Gramine."""
         return self if gramine == self.gramine else replace(self, gramine=gramine)
 
     @cached_property
@@ -96,7 +96,7 @@ class UserManifest:
 
     @property
     def notes(self) -> list[str]:
-        """What was translated, and why."""
+        """Return a sentence for each old key that was translated."""
         return self._translated[1]
 
     @cached_property
@@ -105,12 +105,12 @@ class UserManifest:
 
     @cached_property
     def files_key(self) -> str:
-        """Of those that exist; signing names any that does not."""
+        """Return a cache key of the trusted files that exist. Signing reports the others."""
         paths = (self.directory / file_path(e) for e in self._flat.get("sgx.trusted_files", []))
         return trusted_files_key(path for path in paths if os.access(path, os.R_OK))
 
     def host_path(self, inside: str) -> str:
-        """The host file behind a path in the enclave."""
+        """Return the host file behind a path in the enclave."""
         inside = os.path.normpath(os.path.join(self._flat.get("fs.start_dir", "/"), inside))
         root = {"path": "/", "uri": self._flat.get("fs.root.uri", "file:.")}
         mounts = [root, *self._flat.get("fs.mounts", [])]
@@ -131,7 +131,7 @@ class UserManifest:
 
     @property
     def variables(self) -> dict[str, str]:
-        """The variables that it sets, other than those that name paths within the enclave."""
+        """Return the variables that it sets, other than those that name paths in the enclave."""
         env = {
             key.removeprefix(keys.ENV).removesuffix(".value"): value
             for key, value in self._flat.items()
@@ -141,7 +141,7 @@ class UserManifest:
         return {name: value for name, value in env.items() if name not in paths}
 
     def workload(self) -> Workload:
-        """The same program outside Gramine."""
+        """Return the workload that runs the same program outside Gramine."""
         entrypoint = self._flat.get("libos.entrypoint")
         if not isinstance(entrypoint, str):
             raise ExitcostError(f"{self.path} has no libos.entrypoint. Add it.")
@@ -154,34 +154,34 @@ class UserManifest:
 
     @property
     def encrypts(self) -> bool:
-        """Whether it has an encrypted mount."""
+        """Tell whether it has an encrypted mount."""
         return any(mount.get("type") == "encrypted" for mount in self._flat.get("fs.mounts", []))
 
     def sealed_folders(self) -> list[str]:
-        """The host's folders for its encrypted and tmpfs mounts, which we cannot read back."""
+        """List the host's folders for its encrypted and tmpfs mounts, which we cannot read back."""
         mounts = [m for m in self._flat.get("fs.mounts", []) if isinstance(m, dict) and "path" in m]
         sealed = (m["path"] for m in mounts if m.get("type") in ("encrypted", "tmpfs"))
         return [os.path.realpath(p) for path in sealed for p in (path, self.host_path(path))]
 
     @property
     def whole(self) -> Settings:
-        """Every key that it has, as translated."""
+        """Return every key that it has, after translation."""
         return Settings(self._flat)
 
     @cached_property
     def hardening(self) -> Hardening:
-        """What PROTECT_FILES changes."""
+        """Return the changes that the setting PROTECT_FILES makes."""
         return plan_hardening(self._translated[0], self.directory, self.footprint)
 
     def encrypted_files(self, settings: Settings) -> EncryptedFiles | None:
-        """Only those that PROTECT_FILES adds: its own mounts are the user's."""
+        """Return the files that PROTECT_FILES encrypts. The user fills their own mounts."""
         if not (settings.get(PROTECT_FILES) and self.staged and self.gramine):
             return None
         plan = self.hardening
         return EncryptedFiles(self.staged, self.gramine, plan.written, plan.areas, plan.folders)
 
     def protection(self, settings: Settings, footprint: Footprint) -> Protection:
-        """Which of the traced files it trusts and which it encrypts."""
+        """Tell which of the traced files it trusts and which it encrypts."""
 
         def among(entries: list[Any]) -> set[str]:
             listed = {os.path.realpath(self.path.parent / file_path(entry)) for entry in entries}
@@ -201,11 +201,11 @@ class UserManifest:
 
     @property
     def arguments(self) -> list[str]:
-        """The command's arguments, if the manifest takes them from the command line."""
+        """Return the command's arguments, if the manifest takes them from the command line."""
         return list(self.command[1:]) if self._flat.get("loader.insecure__use_cmdline_argv") else []
 
     def defaults(self) -> Settings:
-        """Its own tunable settings, and Gramine's defaults for those that it leaves out."""
+        """Return its own tunable settings, and Gramine's defaults for those that it leaves out."""
         usual: dict[str, Value] = {
             keys.ENCLAVE_SIZE: format_size(Settings(self._flat).enclave_size),
             keys.MAX_THREADS: 4,
@@ -214,11 +214,11 @@ class UserManifest:
         return Settings(usual) | tunable(self._flat)
 
     def text(self, settings: Settings, *, idle: bool = False) -> str:
-        """The manifest as plain TOML."""
+        """Return the manifest as plain TOML."""
         return self._dump(settings, None, idle)
 
     def export(self, settings: Settings, folder: Path) -> str:
-        """The same, for the user to keep."""
+        """Return the manifest for the user to keep, and copy the helpers it needs to `folder`."""
         return self._dump(settings, folder, False)
 
     def _dump(self, settings: Settings, export_to: Path | None, idle: bool) -> str:

@@ -21,14 +21,15 @@ _USUAL_DEFINES = {"log_level": "error", "arch_libdir": "/lib/x86_64-linux-gnu"}
 
 
 def _with_gramine(text: str, path: Path, defines: Mapping[str, str], gramine: Gramine) -> str:
-    """gramine-manifest rejects old keys, so it gets the template as one string to expand."""
+    """Have gramine-manifest expand the template as one string, since it rejects old keys."""
     wrapped = (
         f"{{% set graphene = gramine %}}{{% set expanded %}}{text}{{% endset %}}\n"
         "loader.entrypoint = { uri = 'file:/dev/null', sha256 = '' }\n"
         "expanded = {{ expanded.encode() | list }}\n"
     )
     options = [f"-D{name}={value}" for name, value in defines.items()]
-    options += ["--no-check"] if gramine.version >= (1, 7) else []
+    if gramine.version >= (1, 7):
+        options.append("--no-check")
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.write(wrapped)
         file.flush()
@@ -51,7 +52,7 @@ def _without_gramine(template: jinja2.Template, defines: Mapping[str, str]) -> s
 def expand_template(
     text: str, path: Path, defines: Mapping[str, str], gramine: Gramine | None
 ) -> str:
-    """The manifest as TOML. Without Gramine, only its commonest names are known."""
+    """Expand a template into TOML. Without Gramine, only its commonest variables are known."""
     if not re.search(r"\{[{%#]", text):
         return text
     defines = _USUAL_DEFINES | dict(defines)

@@ -134,7 +134,7 @@ def _lists(table: TomlTable) -> Notes:
 
 
 def _shown_at(table: TomlTable, directory: Path, uri: str) -> tuple[str, bool]:
-    """The enclave's path for a host file, and whether a mount shows it there already."""
+    """Return the enclave's path for a host file, and whether a mount shows it there already."""
     paths = list(views(table, directory, file_path(uri)))
     return (paths[0], True) if paths else (os.path.normpath(directory / file_path(uri)), False)
 
@@ -158,7 +158,8 @@ def _program(table: TomlTable, path: Path, program: str | None, version: Version
     if isinstance(named, str) and named.startswith("file:"):
         inside, shown = _shown_at(table, directory, named)
         put(table, "libos.entrypoint", inside)
-        add(table, "fs.mounts", *[{"path": inside, "uri": named}] * (not shown))
+        if not shown:
+            add(table, "fs.mounts", {"path": inside, "uri": named})
         if named not in table.get("sgx", {}).get("trusted_files", []):
             add(table, "sgx.trusted_files", named)
         yield f"The program is now libos.entrypoint, by its path in the enclave: {inside}."
@@ -186,12 +187,14 @@ def _runtime(table: TomlTable, directory: Path, gramine: Gramine | None) -> Note
     for entry in sgx.get("trusted_files", []):
         path = file_path(entry)
         if _OLD_RUNTIME.match(f"file:{path}"):  # today's libc is made of other files
-            kept += [f"file:{runtime}/"] * (f"file:{runtime}/" not in kept)
+            if f"file:{runtime}/" not in kept:
+                kept.append(f"file:{runtime}/")
         elif _SYSTEM_LIBRARY.match(path) and not os.path.exists(path):
             gone.append(os.path.basename(path))
         else:
             kept.append(f"file:{path.rstrip('/')}/" if (directory / path).is_dir() else entry)
-    sgx |= {"trusted_files": kept} if sgx.get("trusted_files") else {}
+    if sgx.get("trusted_files"):
+        sgx["trusted_files"] = kept
     if gone:
         yield f"Trusted libraries that this system lacks were left out: {', '.join(gone)}."
 
@@ -214,7 +217,9 @@ def _library_os(table: TomlTable, gramine: Gramine | None, version: Version) -> 
     loader = table["loader"]
     if (preload := take(table, "loader.preload")) is not None:
         loader["entrypoint"] = f"file:{gramine.lib}/libsysdb.so" if gramine else preload
-        add(table, "sgx.trusted_files", *[loader["entrypoint"]] * (version < (1, 8)))
+        add(table, "sgx.trusted_files")  # This makes the list if there is none.
+        if version < (1, 8):
+            add(table, "sgx.trusted_files", loader["entrypoint"])
         yield "loader.preload became loader.entrypoint in Gramine 1.1."
     if version >= (1, 8) and isinstance(loader.get("entrypoint"), str):
         del loader["entrypoint"]
@@ -226,21 +231,23 @@ def translate(
 ) -> tuple[TomlTable, list[str]]:
     """Change `table` in place, and explain each change. Gramine up to 1.6 ignores old keys.
 
-    `program` is for a manifest of Graphene's that names none.
+    `program` stands in for the program where a manifest of Graphene's names none.
     """
     version = gramine.version if gramine else NEWEST
     graphene = bool({"preload", "exec"} & table.get("loader", {}).keys())
     old_stats = graphene or not isinstance(table.get("sgx", {}).get("enable_stats", False), bool)
-    steps = [
-        _names(table, version),
-        _attestation(table, version),
-        _removed(table, version),
-        _types(table, version),
-        _lists(table),
-        _program(table, path, program, version),
-        _protected_files(table, path.parent),
-        *[_runtime(table, path.parent, gramine)] * graphene,
-        *[_statistics(table, gramine)] * old_stats,
-        _library_os(table, gramine, version),
+    notes = [
+        *_names(table, version),
+        *_attestation(table, version),
+        *_removed(table, version),
+        *_types(table, version),
+        *_lists(table),
+        *_program(table, path, program, version),
+        *_protected_files(table, path.parent),
     ]
-    return table, [note for step in steps for note in step]
+    if graphene:
+        notes += _runtime(table, path.parent, gramine)
+    if old_stats:
+        notes += _statistics(table, gramine)
+    notes += _library_os(table, gramine, version)
+    return table, notes
