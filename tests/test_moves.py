@@ -14,10 +14,9 @@ from exitcost.model.costs import Part
 from exitcost.running.notices import drop_notices
 from exitcost.tracing.footprint import Activity, FileUse, Footprint
 from exitcost.tuning.file_moves import file_moves
-from exitcost.tuning.move import Move, merged
+from exitcost.tuning.move import Move, Subject, merged
 from exitcost.tuning.moves import other_moves, size_moves
 from exitcost.tuning.runtime_moves import runtime_moves
-from exitcost.tuning.subject import Subject
 from helpers import write
 from records import runs, summaries
 
@@ -139,7 +138,7 @@ def test_node_command_is_tried_without_its_compiler_in_a_smaller_enclave(
     traced = Footprint(programs={"/usr/bin/node"}, held=150 * MIB, **reserved)
     node = Subject(traced, 2048 * MIB, variables=variables)
     moves = list(size_moves(row({"sgx.enclave_size": "2G"}, server=server), node))
-    assert [move.settings["sgx.enclave_size"] for move in moves] == [size] * bool(size)
+    assert [move.settings["sgx.enclave_size"] for move in moves] == ([size] if size else [])
     assert not any(runtime_moves(row(move.settings), node) for move in moves)
 
 

@@ -14,7 +14,7 @@ from exitcost.core.terms import Mode
 from exitcost.reporting.tables import recommendations_table, tuning_verdict
 from exitcost.tracing.footprint import Footprint
 from exitcost.tuning.budget import Budget
-from exitcost.tuning.subject import Subject
+from exitcost.tuning.move import Subject
 from exitcost.tuning.tuner import Tuner
 from records import runs, summaries
 
@@ -65,9 +65,8 @@ class ScriptedBench:
         return [self.row(variant, count, stage) for variant in variants]
 
     def tune(self, start="1G", runs=7, allow_insecure=False, **subject):
-        tuner = Tuner(
-            self, Settings({SIZE: start}), runs or Budget(lambda: self.now), allow_insecure
-        )
+        budget = Budget(runs, clock=lambda: self.now)
+        tuner = Tuner(self, Settings({SIZE: start}), budget, allow_insecure)
         return tuner.tune(Subject(Footprint(), 32 << 20, can_preload=True, **subject)).record()
 
     def confirmations(self):
@@ -140,7 +139,7 @@ def test_without_runs_it_keeps_to_25_runs_and_a_minute(length):
 
 def test_moves_that_there_was_no_time_for_are_named():
     bench = ScriptedBench(lambda s, _: 100 * sized(s) / (1.5 if STDIO in s else 1))
-    tuner = Tuner(bench, Settings({SIZE: "1G"}), Budget(lambda: 5 * bench.now), False)
+    tuner = Tuner(bench, Settings({SIZE: "1G"}), Budget(clock=lambda: 5 * bench.now), False)
     result = tuner.tune(Subject(Footprint(), 32 << 20, can_preload=True)).record()
     assert (result.settings[SIZE], result.untried) == ("32M", [{STDIO: "256K"}])
     assert "no time for stdio_buffer=256K" in recommendations_table(result).notes[-1]
@@ -154,7 +153,7 @@ def test_move_that_weakens_protection_never_takes_the_time_of_one_that_does_not(
     bench.facts = bench.facts.model_copy(
         update={"hashed_data_bytes": 1 << 30, "hashed_bytes": 1 << 30}
     )
-    tuner = Tuner(bench, Settings({SIZE: "32M"}), Budget(lambda: 10 * bench.now), False)
+    tuner = Tuner(bench, Settings({SIZE: "32M"}), Budget(clock=lambda: 10 * bench.now), False)
     result = tuner.tune(Subject(Footprint(), 32 << 20, can_preload=True)).record()
     assert STDIO in result.settings and {"storage": "allowed"} in result.untried
 

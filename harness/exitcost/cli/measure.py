@@ -177,8 +177,7 @@ def tune(arguments: Arguments, allow_insecure: bool) -> int:
     from exitcost.reporting import tables
     from exitcost.reporting.rows import Row
     from exitcost.reporting.verdicts import targets_table
-    from exitcost.tuning.job import TuneJob
-    from exitcost.tuning.output import write_tuning
+    from exitcost.tuning.job import TuneJob, write_tuning
     from exitcost.verdicts.targets import exit_code
 
     targets = parse_targets(arguments.targets)

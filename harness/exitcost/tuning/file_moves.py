@@ -13,8 +13,7 @@ from exitcost.support.elf import is_elf
 from exitcost.support.files import is_within
 from exitcost.support.sizes import GIB, KIB, MIB
 from exitcost.tracing.footprint import FileUse, chunks
-from exitcost.tuning.move import TRIM_GROUP, WORTH_TRYING, Move
-from exitcost.tuning.subject import Subject
+from exitcost.tuning.move import TRIM_GROUP, WORTH_TRYING, Move, Subject
 
 _MANY_CALLS = 500
 _MOST_COPIES, _MOST_MEMORY = 64, GIB
@@ -23,9 +22,9 @@ _PUBLIC_KEY = "the key in the manifest is public until you provision your own"
 
 
 def trim_moves(subject: Subject) -> Iterator[Move]:
-    """Tried first, as every later enclave is then quicker to sign and needs less memory."""
+    """Yield the move that is tried first, as it makes every later enclave quicker to sign."""
     if folders := subject.large_folders:
-        more = f" and {len(folders) - 2} more" * (len(folders) > 2)
+        more = f" and {len(folders) - 2} more" if len(folders) > 2 else ""
         yield Move(
             TRIM_GROUP,
             {keys.TRIM_TRUSTED: True},
@@ -36,7 +35,7 @@ def trim_moves(subject: Subject) -> Iterator[Move]:
 
 
 def _passing_files(subject: Subject) -> dict[str, dict[str, FileUse]]:
-    """By folder, the files that the program made and removed again."""
+    """Return, for each folder, the files that the program made and removed again."""
     footprint, folders = subject.footprint, dict[str, dict[str, FileUse]]()
     lasting = {*subject.left_behind, *footprint.changed, *footprint.removed}
     gone = footprint.written - lasting
@@ -51,7 +50,7 @@ def _passing_files(subject: Subject) -> dict[str, dict[str, FileUse]]:
 
 
 def _redirected(folder: str, subject: Subject) -> dict[str, Value]:
-    """The variables that lead temporary files to this folder, led elsewhere."""
+    """Point at a spare tmpfs the variables that send temporary files to this folder."""
     values = {"TMPDIR": "/tmp", **subject.variables}
     return {
         keys.ENV + name: SPARE_TMPFS
@@ -144,7 +143,7 @@ def _storage_moves(row: Summary, share: Parts, subject: Subject) -> Iterator[Mov
 
 
 def file_moves(row: Summary, share: Parts, subject: Subject) -> Iterator[Move]:
-    """`share` is each part's of the run."""
+    """Yield the moves for files. `share` gives each part's share of the run's time."""
     settings, facts = row.settings, row.facts
     small = facts.io_calls >= _MANY_CALLS and facts.io_bytes / facts.io_calls < 64 * KIB
     if small and subject.can_preload and not facts.server and keys.STDIO_BUFFER not in settings:

@@ -1,4 +1,4 @@
-"""The changes that a diagnosis makes worth trying."""
+"""The moves that change memory and system calls, and the order in which all moves are tried."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,16 +13,15 @@ from exitcost.manifests.sizing import arena_limit, safe_size, thread_slots
 from exitcost.model.costs import Part, Parts
 from exitcost.support.sizes import KIB, MIB, format_size
 from exitcost.tuning.file_moves import file_moves
-from exitcost.tuning.move import SIZE_GROUP, SIZED_HERE, WORTH_TRYING, Move
+from exitcost.tuning.move import SIZE_GROUP, SIZED_HERE, WORTH_TRYING, Move, Subject
 from exitcost.tuning.runtime_moves import runtime_moves, runtime_size_moves
-from exitcost.tuning.subject import Subject
 
 _ARENA_MAX = f"{keys.ENV}MALLOC_ARENA_MAX"
 _ONE_LOCK = "threads then share one allocator lock"
 
 
 def size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
-    """Tried early, since the worth of EDMM and preheating depends on the size."""
+    """Yield other enclave sizes. They are tried early, as later gains depend on the size."""
     footprint, fitted = subject.footprint, subject.fitted
     if fitted != row.enclave_size:
         reason = f"the program maps {footprint.memory // MIB} MB, and start-up grows with the size"
@@ -43,7 +42,7 @@ def size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
 
 
 def with_more_room(move: Move, row: Summary) -> Move | None:
-    """For a smaller enclave that failed: twice its size, if that is still below the row's."""
+    """Double the size of an enclave that failed, if it is then still below the row's."""
     size = 2 * Settings(move.settings).enclave_size
     if move.group != SIZE_GROUP or size >= row.settings.enclave_size:
         return None
@@ -54,7 +53,8 @@ def _edmm_move(row: Summary, subject: Subject) -> Move:
     """glibc does not ask for its arenas lazily, so Gramine would add every page of each."""
     settings, caveat = row.settings, "needs SGX2 and Linux 6.0"
     edmm: dict[str, Value] = {keys.EDMM: True, keys.ENCLAVE_SIZE: size_for_edmm(settings)}
-    edmm |= {keys.PREHEAT: False} if settings.preheat else {}
+    if settings.preheat:
+        edmm[keys.PREHEAT] = False
     if subject.footprint.arenas and settings.get(_ARENA_MAX) != "1":
         edmm[_ARENA_MAX], caveat = "1", f"{caveat}; {_ONE_LOCK}"
     return Move("pages", edmm, "EDMM adds only the pages that are used", caveat=caveat)
@@ -106,7 +106,7 @@ def _call_moves(row: Summary) -> Iterator[Move]:
 
 
 def exitless_move(row: Summary) -> Move:
-    """Always measured, whatever the diagnosis."""
+    """Return the move that turns Exitless on or off, which every tuning measures."""
     if row.rpc_threads:
         return Move(
             "exitless", {keys.RPC_THREADS: 0}, "RPC threads spin, and sleep when calls are sparse"
@@ -117,7 +117,7 @@ def exitless_move(row: Summary) -> Move:
 
 
 def other_moves(row: Summary, rows: Sequence[Summary], subject: Subject) -> list[Move]:
-    """Everything but the size and the trusted folders. Those that tend to gain most come first."""
+    """Return all moves but sizes and trimming, with those that tend to gain most first."""
     parts = breakdown(row, rows)
     assert parts and row.cost_s
     share = {name: seconds / row.cost_s for name, seconds in parts.items()}

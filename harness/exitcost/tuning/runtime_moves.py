@@ -10,8 +10,7 @@ from exitcost.manifests.bytecode import interpreter, modules
 from exitcost.manifests.sizing import safe_size
 from exitcost.support.elf import first_bytes
 from exitcost.support.sizes import GIB, KIB, MIB, format_size, power_of_two
-from exitcost.tuning.move import SIZE_GROUP, SIZED_HERE, Move
-from exitcost.tuning.subject import Subject
+from exitcost.tuning.move import SIZE_GROUP, SIZED_HERE, Move, Subject
 
 _THESE_CORES = "measured on this machine's cores"
 _GO_NOTE = b"\x04\0\0\0Go\0\0"  # the type and owner of the ELF note with a Go build's id
@@ -29,7 +28,7 @@ def _loads(subject: Subject, *starts: str) -> bool:
     return any(os.path.basename(p).startswith(starts) for p in footprint.read | footprint.programs)
 
 
-def _python(subject: Subject) -> Iterator[Move]:
+def _python(row: Summary, subject: Subject) -> Iterator[Move]:
     sources = filter(os.path.isfile, modules(subject.footprint))
     size = sum(map(os.path.getsize, sources))
     if interpreter(subject.footprint) and size > 100 * KIB:
@@ -55,12 +54,14 @@ def _malloc(row: Summary, subject: Subject) -> Iterator[Move]:
 
 
 def _sqlite(row: Summary, subject: Subject) -> Iterator[Move]:
+    if not _loads(subject, "libsqlite3."):
+        return
+    files = subject.footprint.timed.files
     sizes = {
         path: subject.left_behind.get(path) or os.path.getsize(path)
-        for path, use in subject.footprint.timed.files.items()
+        for path, use in files.items()
         if use.reads >= 1000 and (path in subject.left_behind or os.path.isfile(path))
     }
-    files = subject.footprint.timed.files
     again = [path for path, size in sizes.items() if files[path].read_bytes > 2 * size > 4 * MIB]
     if again and subject.can_preload and keys.SQLITE_CACHE not in row.settings:
         largest = max(again, key=sizes.__getitem__)
@@ -75,7 +76,9 @@ def _sqlite(row: Summary, subject: Subject) -> Iterator[Move]:
         )
 
 
-def _java(row: Summary) -> Iterator[Move]:
+def _java(row: Summary, subject: Subject) -> Iterator[Move]:
+    if not _loads(subject, "libjvm"):
+        return
     reason = "the collector's threads wake each other through exits, and reserved memory is cleared"
     serial = "one thread then collects, which pauses a large heap for longer"
     yield Move("java", {keys.JAVA_OPTIONS: _JAVA}, reason, caveat=serial, at_start=True)
@@ -94,7 +97,7 @@ def _runs_node(subject: Subject) -> bool:
 
 
 def runtime_size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
-    """A smaller enclave, for a runtime that is told to reserve less."""
+    """Yield a smaller enclave for a runtime that can be told to reserve less."""
     code_range = subject.footprint.largest_reserved
     theirs = row.facts.server or "NODE_OPTIONS" in subject.variables
     if theirs or not _runs_node(subject) or code_range > _MOST_CODE_RANGE:
@@ -110,7 +113,9 @@ def runtime_size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
         )
 
 
-def _node() -> Iterator[Move]:
+def _node(row: Summary, subject: Subject) -> Iterator[Move]:
+    if not _runs_node(subject):
+        return
     yield Move(
         "node",
         _variables({"NODE_OPTIONS": _V8_POOL, "UV_THREADPOOL_SIZE": 1}),
@@ -119,7 +124,9 @@ def _node() -> Iterator[Move]:
     )
 
 
-def _go() -> Iterator[Move]:
+def _go(row: Summary, subject: Subject) -> Iterator[Move]:
+    if not any(_GO_NOTE in first_bytes(path, 4 * KIB) for path in subject.footprint.programs):
+        return
     yield Move(
         "go",
         _variables({"GOMAXPROCS": 1}),
@@ -135,7 +142,8 @@ def _go() -> Iterator[Move]:
 
 
 def _thread_pools(row: Summary, subject: Subject) -> Iterator[Move]:
-    threads = row.facts.threads
+    if (threads := row.facts.threads) <= 1:
+        return
     if _loads(subject, "libgomp"):
         waits = "libgomp's waits are raw system calls"
         if subject.has_patched_libgomp and _loads(subject, "libgomp-"):
@@ -153,19 +161,13 @@ def _thread_pools(row: Summary, subject: Subject) -> Iterator[Move]:
             yield Move("blas", _variables({name: 1}), reason, caveat=_THESE_CORES)
 
 
+_RUNTIMES = (_python, _malloc, _sqlite, _java, _node, _go, _thread_pools)
+"""Each of these yields its moves only if the program uses its runtime."""
+
+
 def runtime_moves(row: Summary, subject: Subject) -> list[Move]:
-    """None that replaces a variable that is set already, other than a count of threads."""
-    moves = [*_python(subject), *_malloc(row, subject)]
-    if _loads(subject, "libsqlite3."):
-        moves += _sqlite(row, subject)
-    if _loads(subject, "libjvm"):
-        moves += _java(row)
-    if _runs_node(subject):
-        moves += _node()
-    if any(_GO_NOTE in first_bytes(path, 4 * KIB) for path in subject.footprint.programs):
-        moves += _go()
-    if row.facts.threads > 1:
-        moves += _thread_pools(row, subject)
+    """Return the moves that replace no variable of the user's, other than a count of threads."""
+    moves = [move for runtime in _RUNTIMES for move in runtime(row, subject)]
     variables = {key: value for key, value in row.settings.items() if key.startswith(keys.ENV)}
     taken = {
         key

@@ -1,34 +1,45 @@
-"""Judging one move by the rows before and after it."""
+"""Judging each move by the runs before and after it, and summing up what a tuning found."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
+from enum import IntEnum, auto
 from functools import cached_property
 from typing import Literal
 
-from exitcost.analysis.breakdown import modelled_s
+from exitcost.advice.rules import advise
+from exitcost.analysis.breakdown import breakdown, modelled_s
 from exitcost.analysis.statistics import FEWEST_RUNS, SMALLEST_GAIN, Ratio
 from exitcost.analysis.summary import Summary
-from exitcost.core.settings import Settings
-from exitcost.results.tunings import Recommendation
-from exitcost.tuning.move import Move
+from exitcost.core.settings import RPC_THREADS, Settings
+from exitcost.results.tunings import Recommendation, TuningRecord
+from exitcost.tuning.move import Move, together
 
 FEWEST_PROVING = 3
-"""Rounds. Until there are enough for the sign test, only a wide gain counts, by Student's t."""
-_WIDE_GAIN = 1.1
-_SMALL_GAIN = 1.2
+"""With fewer rounds than the sign test needs, Student's t proves a wide gain from this many on."""
+WIDE_GAIN = 1.1
 _PLAIN_GAIN = 1.5
-"""Beyond what a neighbour on the same core does to one run."""
+"""Another program on the same core changes the time of a run by less than this factor."""
+
+
+class Trend(IntEnum):
+    """What the clock says of a step so far, from worst to best. None of these is a proof."""
+
+    FAILS = auto()
+    PLAINLY_SLOWER = auto()
+    NO_FASTER = auto()
+    FASTER = auto()
+    PLAINLY_FASTER = auto()
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """Two sets of times from the same rounds. An estimate has one time on each side."""
+    """A contrast compares times from the same rounds. An estimate has one time on each side."""
 
     ratio: Ratio | None
     estimated: bool
 
     @classmethod
     def of(cls, before: Summary, after: Summary, *, startup: bool = False) -> "Contrast":
-        """Of the runs or their start-up, less any rounds that only one row took part in."""
+        """Compare the runs, or their start-up, in the rounds that both rows took part in."""
 
         def times(row: Summary) -> list[float]:
             if row.estimate:
@@ -39,29 +50,29 @@ class Contrast:
 
     @property
     def gain(self) -> float | None:
-        """How many times faster it became."""
+        """Return how many times faster it became."""
         return self.ratio.value if self.ratio else None
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """95%, for `gain`."""
+        """Return the 95% confidence interval of `gain`."""
         return self.ratio.interval if self.ratio else None
 
     @property
     def proven(self) -> bool:
-        """Whether it is faster beyond noise; for an estimate, by a wide margin."""
+        """Tell whether it is faster beyond noise. An estimate must be so by a wide margin."""
         if self.estimated:
-            return (self.gain or 0) > _WIDE_GAIN
+            return (self.gain or 0) > WIDE_GAIN
         if not (ratio := self.ratio):
             return False
         if FEWEST_PROVING <= len(ratio.ratios) < FEWEST_RUNS - 1 and ratio.interval:
-            return ratio.value > _WIDE_GAIN and ratio.interval[0] > 1 + SMALLEST_GAIN
+            return ratio.value > WIDE_GAIN and ratio.interval[0] > 1 + SMALLEST_GAIN
         return ratio.proven
 
 
 @dataclass(frozen=True)
 class Step:
-    """A move, with the rows before and after it."""
+    """A step is a move, with the rows that were measured before and after it."""
 
     move: Move
     before: Summary
@@ -69,7 +80,7 @@ class Step:
 
     @cached_property
     def gain_in(self) -> Literal["run", "startup"]:
-        """`run`, or `startup` for a server that starts sooner and whose load takes as long."""
+        """Return `startup` for a server whose load takes as long as before, and else `run`."""
         if not (self.after.facts.server and self.move.at_start):
             return "run"
         load, undone = Contrast.of(self.before, self.after), Contrast.of(self.after, self.before)
@@ -80,72 +91,41 @@ class Step:
         return Contrast.of(self.before, self.after, startup=self.gain_in == "startup")
 
     @property
-    def gain(self) -> float | None:
-        """How many times faster it became."""
-        return self._contrast.gain
+    def gain(self) -> float:
+        """Return how many times faster it became, or 0 if there are no times to compare."""
+        return self._contrast.gain or 0
 
     @cached_property
     def proven(self) -> bool:
-        """Whether the gain is beyond noise."""
         return self.after.ok and self._contrast.proven
 
     @property
-    def looks_faster(self) -> bool:
-        """By the clock, proven or not."""
-        return (self.gain or 0) > 1 + SMALLEST_GAIN
+    def trend(self) -> Trend:
+        if not self.after.ok:
+            return Trend.FAILS
+        if self.gain > _PLAIN_GAIN:
+            return Trend.PLAINLY_FASTER
+        if self.gain > 1 + SMALLEST_GAIN:
+            return Trend.FASTER
+        return Trend.NO_FASTER if self.gain > 1 / _PLAIN_GAIN else Trend.PLAINLY_SLOWER
 
     @property
-    def open(self) -> bool:
-        """Whether it works, and is not plainly slower."""
-        return self.after.ok and (self.gain or 0) > 1 / _PLAIN_GAIN
+    def counted_saving(self) -> float:
+        """Return the share of time saved by the counts of exits, pages and bytes.
 
-    @property
-    def plain(self) -> bool:
-        """Whether the clock leaves no doubt that it is faster."""
-        return (self.gain or 0) > _PLAIN_GAIN
-
-    @property
-    def clear(self) -> bool:
-        """Whether the clock and the counts agree, or the gain is plain."""
-        return self.looks_faster == self.counts_cheaper or self.plain
-
-    @property
-    def promising(self) -> bool:
-        """For a search's few runs: faster in the typical round, at its best, or much by counts."""
-        before, after = self.before.costs_s, self.after.costs_s
-        at_best = before and after and min(before) / min(after) > 1 + SMALLEST_GAIN
-        by_counts = self.after.runs == 1 and self.open and self._counted_saving > _WIDE_GAIN - 1
-        faster = self.looks_faster or bool(at_best and self.counts_cheaper) or by_counts
-        return self.after.ok and faster
-
-    @property
-    def _counted_saving(self) -> float:
-        """As a share of the time before."""
+        Unlike the clock, these counts do not change when the machine is busy.
+        """
         if not (self.before.cost_s and self.after.cost_s):
             return 0
         if self.gain_in == "startup":
             return 1 - (self.after.enclave_size or 1) / (self.before.enclave_size or 1)
         return (modelled_s(self.before) - modelled_s(self.after)) / self.before.cost_s
 
-    @property
-    def counts_cheaper(self) -> bool:
-        """By the price of its exits, pages and bytes, which no neighbour disturbs."""
-        return self._counted_saving > SMALLEST_GAIN
-
-    @property
-    def small(self) -> bool:
-        """Whether the counts show a gain that a few rounds could not tell from noise."""
-        near = 1 / _WIDE_GAIN < (self.gain or 0) < _SMALL_GAIN
-        return self.after.ok and self.gain_in == "run" and near and self.counts_cheaper
-
     def recommendation(self, applied: bool) -> Recommendation:
-        """The step as a recommendation."""
         before, after = self.before, self.after
-        cpu = (
-            after.cpu_s - before.cpu_s
-            if after.cpu_s is not None and before.cpu_s is not None and self.gain_in == "run"
-            else None
-        )
+        cpu = None
+        if after.cpu_s is not None and before.cpu_s is not None and self.gain_in == "run":
+            cpu = after.cpu_s - before.cpu_s
         return Recommendation(
             settings=Settings(self.move.settings),
             applied=applied,
@@ -153,11 +133,60 @@ class Step:
             evidence=after.evidence,
             status=after.status,
             cause=after.cause,
-            gain=self.gain,
+            gain=self._contrast.gain,
             gain_ci=self._contrast.interval,
             gain_in=self.gain_in,
             eexit=(before.counts.eexit, after.counts.eexit),
             cpu_price_s=cpu,
             security_price=self.move.weakens,
             caveat=self.move.caveat,
+        )
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The steps in `made` lead from `baseline` to `tuned`. Those in `offered` were only timed."""
+
+    baseline: Summary
+    tuned: Summary
+    made: list[Step]
+    offered: list[Step]
+    rows: list[Summary]
+    untried: list[Move] = field(default_factory=list)
+    """There was no time to try these moves, or to confirm them."""
+
+    @property
+    def gain(self) -> float:
+        return Contrast.of(self.baseline, self.tuned).gain or 1
+
+    def as_one_step(self) -> "Tuning | None":
+        """Join moves that need each other, if the whole is proven and weakens nothing."""
+        whole = Step(together([step.move for step in self.made]), self.baseline, self.tuned)
+        return replace(self, made=[whole]) if whole.proven and not whole.move.weakens else None
+
+    def record(self) -> TuningRecord:
+        """Return the tuning as it is stored, with the largest proven gain first."""
+        steps = self.made + self.offered
+        ranked = sorted((s for s in steps if s.proven), key=lambda s: (s.gain_in != "run", -s.gain))
+        exitless = next(step for step in steps if RPC_THREADS in step.move.settings)
+        before, after = self.baseline, self.tuned
+        overall = Contrast.of(before, after)
+        assert overall.gain
+        start = Contrast.of(before, after, startup=True) if after.facts.server else None
+        return TuningRecord(
+            app=after.app,
+            evidence=after.evidence,
+            basis=after.basis,
+            settings=after.settings,
+            speedup=overall.gain,
+            speedup_ci=overall.interval if self.made else (1.0, 1.0),
+            startup_speedup=start.gain if start else None,
+            startup_speedup_ci=start.interval if start else None,
+            untried=[Settings(move.settings) for move in self.untried],
+            slowdown=(before.slowdown, after.slowdown),
+            recommendations=[step.recommendation(step in self.made) for step in ranked],
+            baseline=before.config,
+            exitless=exitless.recommendation(exitless in self.made),
+            breakdown=breakdown(before, self.rows),
+            advice=[asdict(item) for item in advise(after, self.rows)],
         )

@@ -1,12 +1,11 @@
-"""Searching with few runs, then proving each gain in fresh ones."""
+"""The tuner searches for moves with few runs, and then proves each gain in fresh runs."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from exitcost.analysis.breakdown import breakdown
-from exitcost.analysis.statistics import FEWEST_RUNS, looks
+from exitcost.analysis.statistics import FEWEST_RUNS, SMALLEST_GAIN, looks
 from exitcost.analysis.summaries import CONFIRM_STAGE, SEARCH_STAGE
 from exitcost.analysis.summary import Summary
 from exitcost.core.identity import stage_key
@@ -17,14 +16,13 @@ from exitcost.experiments.bench import NATIVE
 from exitcost.running.launcher import Variant
 from exitcost.tuning.budget import Budget
 from exitcost.tuning.file_moves import trim_moves
-from exitcost.tuning.move import SIZE_GROUP, TRIM_GROUP, Move, merged, together
+from exitcost.tuning.move import SIZE_GROUP, TRIM_GROUP, Move, Subject, merged, together
 from exitcost.tuning.moves import exitless_move, other_moves, size_moves, with_more_room
-from exitcost.tuning.steps import FEWEST_PROVING, Step
-from exitcost.tuning.subject import Subject
-from exitcost.tuning.tuning import Tuning
+from exitcost.tuning.steps import FEWEST_PROVING, WIDE_GAIN, Step, Trend, Tuning
 
 SEARCH_RUNS = 2
-"""Twice as many go to a move on which the clock and the counts disagree."""
+"""A move gets twice as many runs if the clock and the counts disagree about it."""
+_SMALL_GAIN = 1.2
 _SEARCH_SHARE, _FEWEST_MOVES = 0.35, 3
 _SLOW_TO_PARSE = 1.2
 _LOST = 1.25
@@ -32,26 +30,22 @@ _LOST = 1.25
 
 
 class Measurer(Protocol):
-    """All that the tuner needs of a bench."""
+    """This is all that the tuner needs of a bench."""
 
     def measure(
         self, variants: Sequence[Variant], runs: int, *, stage: str, startup: bool, recorded: bool
     ) -> list[Summary]:
-        """A row for each variant, adding to the runs that `stage` has already."""
+        """Return a row for each variant, adding to the runs that `stage` has already."""
 
 
 class Tuner:
-    """Tries each move alone, then confirms the promising ones one on top of another.
-
-    `runs` is the number of rounds that confirm, or the budget that decides it.
-    """
+    """The tuner tries each move alone, then confirms the promising ones on top of each other."""
 
     def __init__(
-        self, bench: Measurer, base: Settings, runs: int | Budget, allow_insecure: bool
+        self, bench: Measurer, base: Settings, budget: Budget, allow_insecure: bool
     ) -> None:
-        self._bench, self._base, self._allow_insecure = bench, base, allow_insecure
-        self._budget = runs if isinstance(runs, Budget) else None
-        self._runs = FEWEST_RUNS if isinstance(runs, Budget) else runs
+        self._bench, self._base, self._budget = bench, base, budget
+        self._allow_insecure = allow_insecure
         self._untried: list[Move] = []
         self._failed: set[Settings] = set()
 
@@ -63,11 +57,11 @@ class Tuner:
         self._failed |= {v.settings for v, row in pairs if v.mode == Mode.SGX and not row.ok}
         return rows
 
-    def _rounds(self, rows: Iterable[Summary], share: float = 1) -> float:
-        return self._budget.rounds(rows, share) if self._budget else math.inf
+    def _with(self, steps: Iterable[Step]) -> Settings:
+        return merged(self._base, [step.move for step in steps])
 
     def _diagnose(self, start: Settings) -> list[Summary]:
-        """The native and SGX rows."""
+        """Return the native and SGX rows, or refuse a workload that cannot be tuned."""
         rows = self._measure([NATIVE, Variant(Mode.SGX, start)], 1, SEARCH_STAGE, recorded=True)
         if not rows[1].ok:
             raise ExitcostError(
@@ -93,56 +87,59 @@ class Tuner:
         return [Step(move, first, row) for move, row in zip(moves, rows, strict=True)]
 
     def _search(self, start: Settings, row: Summary, moves: Sequence[Move]) -> list[Step]:
-        """The best promising move of each group, best first. `row` is that of `start`."""
-        room = int(min(len(moves), max(_FEWEST_MOVES, self._rounds([row], _SEARCH_SHARE))))
+        """Return each group's best promising move, best first. `row` is that of `start`."""
+        room = int(min(len(moves), max(_FEWEST_MOVES, self._budget.rounds([row], _SEARCH_SHARE))))
         self._untried += moves[room:]
         steps = self._try(start, moves[:room], 1) if moves else []
         if steps and not any(step.after.ok for step in steps):
             roomier = [move for step in steps if (move := with_more_room(step.move, row))]
             steps = self._try(start, roomier, 1) if roomier else []
         for runs in (SEARCH_RUNS, 2 * SEARCH_RUNS):
-            again = [s for s in steps if s.open and (runs == SEARCH_RUNS or not s.clear)]
+            again = [step for step in steps if step.trend > Trend.PLAINLY_SLOWER]
+            if runs > SEARCH_RUNS:
+                again = list(filter(_is_disputed, again))
             rows = [row, *(step.after for step in again)]
-            if again and self._rounds(rows, _SEARCH_SHARE / 2) >= runs // 2:
+            if again and self._budget.rounds(rows, _SEARCH_SHARE / 2) >= runs // 2:
                 newer = {s.move: s for s in self._try(start, [s.move for s in again], runs)}
                 steps = [newer.get(step.move, step) for step in steps]
         best: dict[tuple[str, bool], Step] = {}
-        for step in sorted(steps, key=lambda step: -(step.gain or 0)):
-            if step.promising or self._may_join(step):
+        for step in sorted(steps, key=lambda step: -step.gain):
+            if _is_promising(step) or self._may_join(step):
                 best.setdefault((step.move.group, self._permitted(step.move)), step)
         return list(best.values())
 
     def _sound(self, early: list[Step]) -> list[Step]:
-        """Later trials rest on these steps. One that failed in any gets more room, or goes."""
+        """Enlarge or drop each early step that failed while later moves were tried on it."""
         sound = list[Step]()
         for step in early:
-            start = merged(self._base, [kept.move for kept in sound])
+            start = self._with(sound)
             if merged(start, [step.move]) not in self._failed:
                 sound.append(step)
             elif roomier := with_more_room(step.move, step.before):
-                sound += [trial for trial in self._try(start, [roomier], 1) if trial.promising]
+                sound += filter(_is_promising, self._try(start, [roomier], 1))
         return sound
 
     def _permitted(self, move: Move) -> bool:
         return self._allow_insecure or not move.weakens
 
     def _may_join(self, step: Step) -> bool:
-        return bool(self._budget) and step.small and self._permitted(step.move)
+        return self._budget.is_timed and _is_small(step) and self._permitted(step.move)
 
     def _joined(self, found: list[Step], early: list[Step]) -> list[Step]:
-        """Small gains as one step: a budget has too few rounds to prove each of them."""
+        """Join small gains into one step, as there is no time to prove each of them."""
         small = [step for step in found if self._may_join(step) and step.move.group != TRIM_GROUP]
         if len(small) > 1:
-            start = merged(self._base, [step.move for step in early if step not in small])
+            start = self._with(step for step in early if step not in small)
             (step,) = self._try(start, [together([step.move for step in small])], 1)
-            if step.open:
+            if step.trend > Trend.PLAINLY_SLOWER:
                 return [*(other for other in found if other not in small), step]
-        return [step for step in found if step.promising]
+        return list(filter(_is_promising, found))
 
     def _looks(self, done: int, rows: Sequence[Summary], first: bool) -> int:
-        """The rounds to have by the next look at these rows; `done` if there is to be none."""
-        wanted = min((n for n in looks(self._runs) if n > done), default=done)
-        rounds = int(min(wanted, done + self._rounds(rows, 0.6 if first else 1)))
+        """Return how many rounds to have when the rows are next judged, or `done` to stop."""
+        planned = looks(self._budget.fixed_rounds or FEWEST_RUNS)
+        wanted = min((n for n in planned if n > done), default=done)
+        rounds = int(min(wanted, done + self._budget.rounds(rows, 0.6 if first else 1)))
         return max(rounds, min(wanted, FEWEST_PROVING))
 
     def _confirm(self, chain: list[Move], offers: list[Move], clear: int) -> Tuning:
@@ -158,33 +155,34 @@ class Tuner:
         points = [self._base, *(after for _, after in sides.values())]
         stage, rows = stage_key(CONFIRM_STAGE, points), dict[Settings, Summary]()
         others, done = {Mode.NATIVE: NATIVE, Mode.DIRECT: Variant(Mode.DIRECT, self._base)}, 0
-        beside, runs = dict[Mode, Summary](), 1 if self._budget else self._runs
+        beside, runs = dict[Mode, Summary](), self._budget.fixed_rounds or 1
         while points and runs > done:
             variants = [*others.values(), *(Variant(Mode.SGX, point) for point in points)]
             timed = self._measure(variants, runs, stage)
             beside |= zip(others, timed, strict=False)
             rows |= zip(points, timed[len(others) :], strict=True)
             steps = [Step(move, rows[old], rows[new]) for move, (old, new) in sides.items()]
-            probe = bool(self._budget and not done)
+            probe = self._budget.is_timed and not done  # a first round only weeds out
             going_on = (s.move for s in steps if _worth_more_runs(s, s.move in chain, probe))
-            points = [self._base] * probe + [point for move in going_on for point in sides[move]]
+            points = [point for move in going_on for point in sides[move]]
+            if probe:
+                points.insert(0, self._base)
             points = [point for point in dict.fromkeys(points) if rows[point].ok]
             coming = [beside[Mode.NATIVE], *(rows[point] for point in points)]
-            if not probe or self._rounds([*coming, beside[Mode.DIRECT]], 0.3) < FEWEST_RUNS:
+            if not probe or self._budget.rounds([*coming, beside[Mode.DIRECT]], 0.3) < FEWEST_RUNS:
                 others.pop(Mode.DIRECT, None)
             done, runs = runs, self._looks(runs, coming, probe)
         if not (baseline := rows[self._base]).ok:
             raise ExitcostError(f"The baseline failed when it was run again: {baseline.cause}.")
         made, offered = steps[: len(chain)], steps[len(chain) :]
-        while len(made) > (0 if self._budget else clear) and not made[-1].proven:
+        while len(made) > (0 if self._budget.is_timed else clear) and not made[-1].proven:
             offered.append(made.pop())
         tuned, every = rows[links[len(made)]], [*beside.values(), *rows.values()]
         return Tuning(baseline, tuned, made, offered, every, self._untried)
 
     def _explained(self, tuning: Tuning) -> Tuning:
-        """With a recorded run of its two ends, for the breakdown and the advice."""
-        ends = [self._base, merged(self._base, [step.move for step in tuning.made])]
-        variants = [Variant(Mode.SGX, point) for point in ends]
+        """Add a profiled run of the baseline and of the result, for breakdown and advice."""
+        variants = [Variant(Mode.SGX, self._base), Variant(Mode.SGX, self._with(tuning.made))]
         baseline, tuned = self._measure(variants, 1, tuning.baseline.stage, recorded=True)
         rows = [
             baseline if row is tuning.baseline else tuned if row is tuning.tuned else row
@@ -193,46 +191,46 @@ class Tuner:
         return replace(tuning, baseline=baseline, tuned=tuned, rows=rows)
 
     def _affordable(self, found: list[Step], fixed: list[Summary]) -> list[Step]:
-        """The largest gains first, as a step that is dropped from the end needs no new rounds.
+        """Return the steps that there is time to confirm, with the largest gain first.
 
-        What cannot be applied gets only the time that is left over. A plain gain gets its rounds
-        in any case, and a size that was tried on a trimmed list is not parted from it.
+        Dropping a step from the end then needs no new rounds. A move that may not be applied gets
+        only the time that is left over. A plain gain is confirmed in any case, and a size that was
+        tried with a trimmed list of files stays with that list.
         """
 
         def too_many(steps: list[Step]) -> bool:
-            return self._rounds([*fixed, *(s.after for s in steps)], 0.7) < FEWEST_PROVING
+            return self._budget.rounds([*fixed, *(s.after for s in steps)], 0.7) < FEWEST_PROVING
 
         pair = [step for step in found if step.move.group in (TRIM_GROUP, SIZE_GROUP)]
         if pair[1:] and too_many(found):
             both = Step(together([step.move for step in pair]), pair[0].before, pair[-1].after)
             found = [both, *(step for step in found if step not in pair)]
         steps = sorted(
-            found, key=lambda s: (not self._permitted(s.move), not _makes_room(s), -(s.gain or 0))
+            found, key=lambda s: (not self._permitted(s.move), not _makes_room(s), -s.gain)
         )
         while steps[1:] and too_many(steps):
-            if steps[-1].plain and self._permitted(steps[-1].move):
+            if steps[-1].trend == Trend.PLAINLY_FASTER and self._permitted(steps[-1].move):
                 break
             self._untried.append(steps.pop().move)
         return steps
 
     def tune(self, subject: Subject) -> Tuning:
-        """Only gains that the last runs confirmed."""
+        """Return a tuning that has only the gains that its last runs confirmed."""
         native, baseline = rows = self._diagnose(self._base)
-        if self._budget:
-            self._budget.allow_for(baseline)
+        self._budget.allow_for(baseline)
         exitless, start, early = exitless_move(baseline), self._base, list[Step]()
         for moves in (trim_moves(subject), size_moves(baseline, subject)):
             early += self._search(start, rows[1], list(moves))
-            rows = self._diagnose(start := merged(self._base, [step.move for step in early]))
+            rows = self._diagnose(start := self._with(early))
         # Exitless is confirmed in any case, so it needs a trial only if it could be applied.
         rest = other_moves(rows[1], rows, subject)
         later = self._search(
             start, rows[1], [m for m in rest if m != exitless or self._permitted(m)]
         )
         early = self._sound(early)
-        found = early + sorted(later, key=lambda step: not step.clear)
-        unclear = [step.move for step in later if not step.clear]
-        if self._budget:
+        found = early + sorted(later, key=_is_disputed)
+        unclear = [step.move for step in later if _is_disputed(step)]
+        if self._budget.is_timed:
             found = self._affordable(self._joined(found, early), [native, baseline])
         chain = [step.move for step in found if self._permitted(step.move)]
         offers = [step.move for step in found if not self._permitted(step.move)]
@@ -254,20 +252,51 @@ class Tuner:
             chain, tried, unclear = kept + missed, tried + missed, unclear + missed
 
 
+def _counts_favour(step: Step) -> bool:
+    return step.counted_saving > SMALLEST_GAIN
+
+
+def _is_disputed(step: Step) -> bool:
+    """Tell whether the clock and the counts disagree about a gain that is not plain."""
+    if step.trend == Trend.PLAINLY_FASTER:
+        return False
+    return (step.trend == Trend.FASTER) != _counts_favour(step)
+
+
+def _is_promising(step: Step) -> bool:
+    """Tell whether a search's few runs speak for a step: its typical run, its best, or counts."""
+    if step.trend >= Trend.FASTER:
+        return True
+    if (
+        step.trend == Trend.NO_FASTER
+        and step.after.runs == 1
+        and step.counted_saving > WIDE_GAIN - 1
+    ):
+        return True
+    before, after = step.before.costs_s, step.after.costs_s
+    if not (step.after.ok and before and after):
+        return False
+    return min(before) / min(after) > 1 + SMALLEST_GAIN and _counts_favour(step)
+
+
+def _is_small(step: Step) -> bool:
+    """Tell whether the counts show a gain that a few rounds could not tell from noise."""
+    near = 1 / WIDE_GAIN < step.gain < _SMALL_GAIN
+    return step.after.ok and step.gain_in == "run" and near and _counts_favour(step)
+
+
 def _makes_room(step: Step) -> bool:
     """A list of files that is slow to parse may not fit a smaller enclave either."""
-    return step.move.group == TRIM_GROUP and (step.gain or 0) > _SLOW_TO_PARSE
+    return step.move.group == TRIM_GROUP and step.gain > _SLOW_TO_PARSE
 
 
-def _worth_more_runs(step: Step, in_manifest: bool, probed: bool) -> bool:
-    """`probed` is after a first round alone, which only weeds out."""
-    if step.gain is None or not step.after.ok:
+def _worth_more_runs(step: Step, in_manifest: bool, after_probe: bool) -> bool:
+    if not step.gain or step.trend == Trend.FAILS:
         return False
-    if probed:
-        return in_manifest or step.open
+    if after_probe:
+        return in_manifest or step.trend > Trend.PLAINLY_SLOWER
     if step.proven or step.after.estimate:
         return False
     if not in_manifest:
-        return step.looks_faster and step.after.runs < FEWEST_RUNS
-    hopeful = step.counts_cheaper and step.after.runs <= FEWEST_RUNS
-    return step.looks_faster or hopeful
+        return step.trend >= Trend.FASTER and step.after.runs < FEWEST_RUNS
+    return step.trend >= Trend.FASTER or (_counts_favour(step) and step.after.runs <= FEWEST_RUNS)
