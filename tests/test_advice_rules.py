@@ -7,7 +7,7 @@ from exitcost.advice.rules import RULES, advise
 from exitcost.analysis.breakdown import breakdown
 from exitcost.core.counts import Counts, Facts
 from exitcost.model.costs import Part, Prices, sgx_seconds
-from exitcost.reporting.cards import card
+from exitcost.report_page.cards import card
 from exitcost.reporting.tables import breakdown_table
 from exitcost.support.sizes import GIB, MIB
 from records import extra_runs, runs, summaries, template, usage

@@ -14,7 +14,7 @@ import pytest
 
 from exitcost.core.attribution import Attribution, CallSite, Frame, Origin, Work
 from exitcost.core.terms import Evidence, Mode
-from exitcost.reporting import flamegraph
+from exitcost.profile_views import flamegraph
 from helpers import exitcost, refusal, write
 from records import runs, save
 

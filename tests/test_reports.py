@@ -122,17 +122,18 @@ def test_hardware_check_prints_the_error_of_each_figure():
     assert found[0].reference_evidence == "measured"
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("analysis/*.ipynb")), ids=lambda path: path.stem)
-def test_notebook_runs_on_the_sample(path):
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.execute(notebook, cwd=path.parent, timeout=300)
-    kinds = {
-        kind
-        for cell in notebook.cells
-        for output in cell.get("outputs", [])
-        for kind in output.get("data", {})
-    }
-    assert {"image/png", "text/html"} <= kinds
+def test_notebooks_run_on_the_sample():
+    """They share one kernel, which forgets its variables after each of them."""
+    notebooks = [nbformat.read(path, as_version=4) for path in ROOT.glob("analysis/*.ipynb")]
+    joined = nbformat.v4.new_notebook()
+    for notebook in notebooks:
+        joined.cells += [*notebook.cells, nbformat.v4.new_code_cell("%reset -f")]
+    nbclient.execute(joined, cwd=ROOT / "analysis", timeout=300)
+    assert len(notebooks) == 5
+    for notebook in notebooks:
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        kinds = {kind for output in outputs for kind in output.get("data", {})}
+        assert {"image/png", "text/html"} <= kinds
 
 
 def test_a_row_that_was_wrong_once_stays_flaky():
@@ -147,7 +148,7 @@ def test_a_row_that_was_wrong_once_stays_flaky():
 )
 def test_a_busy_machine_and_an_enclave_faster_than_native_are_questioned(factor, busy, warning):
     row = summaries(runs("native", STEADY), runs("sgx", times(factor), busy=busy))[1]
-    assert [warning in text for text in row.warnings] == [True] * bool(warning)
+    assert [warning in text for text in row.warnings] == ([True] if warning else [])
 
 
 def test_card_of_a_tuned_workload_has_the_baseline_that_was_asked_for():

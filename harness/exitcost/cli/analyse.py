@@ -96,7 +96,7 @@ def stats(logs: tuple[Path, ...], as_json: bool) -> int:
 @parameters.output
 def report(folders: tuple[Path, ...], output: Path | None) -> None:
     """Write an offline HTML page, with Markdown, CSV and figures beside it."""
-    from exitcost.reporting.report import write_report
+    from exitcost.report_page.report import write_report
 
     click.echo(f"Wrote {write_report(folders, output)}.")
 

@@ -19,7 +19,7 @@ def profile(arguments: Arguments, perf: bool) -> None:
     from exitcost.cli.arguments import options_from, perform, request_from
     from exitcost.cli.console import Terminal
     from exitcost.experiments.profile_job import ProfileJob
-    from exitcost.reporting.profile_output import ProfileOutput
+    from exitcost.profile_views.output import ProfileOutput
     from exitcost.results.profiles import PAGE
 
     with Terminal() as terminal:

@@ -65,7 +65,7 @@ def show_rows(
     note_caveats(terminal, rows)
     verdicts, sizes, page = judge_and_keep(terminal, targets, rows, out), scalings(rows), None
     if load_curves(rows):
-        from exitcost.reporting.report import write_report  # matplotlib is slow to import
+        from exitcost.report_page.report import write_report  # matplotlib is slow to import
 
         try:
             page = write_report([out], None)

@@ -1,1 +1,1 @@
-"""Rows as tables, plots and pages."""
+"""Turns results into the sentences, tables and plots that the terminal and the report share."""

@@ -1,7 +1,7 @@
-"""Filling the HTML and Markdown templates, with every value as text."""
+"""Fills the HTML and Markdown templates, and escapes every value so that it stays text."""
 
 import re
-from pathlib import Path
+from collections.abc import Mapping
 
 import jinja2
 
@@ -9,15 +9,16 @@ from exitcost.reporting import tables
 
 
 def markdown_text(text: object) -> str:
-    """Text that Markdown will show as it is."""
+    """Escape the characters that Markdown would take for markup."""
     plain = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;")
     return re.sub(r"[\\`*|#]|\](?=[(\[:])|(?<!\w)_|_(?!\w)", r"\\\g<0>", plain)
 
 
-def templates(html: bool) -> jinja2.Environment:
-    """Those in templates/."""
-    return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+def render(template: str, values: Mapping[str, object]) -> str:
+    """Fill a template, whose path starts at the top of the exitcost package."""
+    html = not template.endswith(".md.j2")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("exitcost", ""),
         undefined=jinja2.StrictUndefined,
         autoescape=html,
         finalize=None if html else markdown_text,
@@ -25,8 +26,9 @@ def templates(html: bool) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    return environment.get_template(template).render(values)
 
 
 def markdown_table(table: tables.Table) -> str:
-    """One table, to paste into an issue."""
-    return templates(html=False).get_template("table.md.j2").render(table=table)
+    """Return one table as Markdown, which users paste into an issue."""
+    return render("reporting/templates/table.md.j2", {"table": table})

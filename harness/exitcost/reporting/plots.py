@@ -1,7 +1,8 @@
-"""Plots across workloads. Each returns None if the rows have nothing for it."""
+"""Plots that compare workloads. A function returns None if the rows have nothing for its plot."""
 
 from collections.abc import Container, Sequence
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
@@ -32,7 +33,7 @@ _PART_COLOURS = (
 def _slowest(
     rows: Sequence[Summary], asked: Container[str | None]
 ) -> tuple[list[Answer], list[str], str]:
-    """The answers to draw from the bottom up, their labels, and a remark if some are left out."""
+    """Return the answers to draw from the bottom up, their labels, and a remark on any left out."""
     found = sorted(
         (a for a in answers(rows, asked) if a.row.slowdown), key=lambda a: a.row.slowdown or 0
     )
@@ -53,7 +54,7 @@ def _height(labels: Sequence[str]) -> float:
 
 @style.styled()
 def slowdown_plot(rows: Sequence[Summary], asked: Container[str | None] = ()) -> Figure | None:
-    """Each workload's slowdown under gramine-direct and gramine-sgx."""
+    """Plot each workload's slowdown under gramine-direct and gramine-sgx."""
     shown, labels, remark = _slowest(rows, asked)
     if not shown:
         return None
@@ -69,20 +70,13 @@ def slowdown_plot(rows: Sequence[Summary], asked: Container[str | None] = ()) ->
     for number, (name, points) in enumerate(sorted(series.items(), reverse=True)):
         sgx = points[0][1].mode == Mode.SGX
         values = [row.slowdown or 1 for _, row in points]
-        ends = [
-            row.slowdown_ci or (value, value)
-            for (_, row), value in zip(points, values, strict=True)
-        ]
-        errors = [
-            [abs(end[side] - value) for end, value in zip(ends, values, strict=True)]
-            for side in (0, 1)
-        ]
+        ends = np.array([row.slowdown_ci or [row.slowdown or 1] * 2 for _, row in points])
         colour = style.COLOURS[number % len(style.COLOURS)] if sgx else style.GREY
         places = [place + (0.12 if sgx else -0.2) for place, _ in points]
         axes.errorbar(
             values,
             places,
-            xerr=errors,
+            xerr=abs(ends.T - values),
             fmt="o" if sgx else "s",
             color=colour,
             markersize=5 if sgx else 3.5,
@@ -90,15 +84,10 @@ def slowdown_plot(rows: Sequence[Summary], asked: Container[str | None] = ()) ->
             linewidth=1,
             label=name,
         )
-        for height, value, end in zip(places, values, ends, strict=True) if sgx else ():
-            axes.annotate(
-                f"{significant(value)}x",
-                (end[1], height),
-                (5, 0),
-                textcoords="offset points",
-                va="center",
-                fontsize=8,
-            )
+        if sgx:
+            for height, value, (_, high) in zip(places, values, ends, strict=True):
+                text = f"{significant(value)}x"
+                style.name_point(axes, text, (high, height), (5, 0), va="center", fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(
         xscale="log",
@@ -115,7 +104,7 @@ def slowdown_plot(rows: Sequence[Summary], asked: Container[str | None] = ()) ->
 
 @style.styled()
 def breakdown_plot(rows: Sequence[Summary], asked: Container[str | None] = ()) -> Figure | None:
-    """Where each workload's time goes."""
+    """Plot where each workload's time goes."""
     shown, labels, remark = _slowest(rows, asked)
     if not shown:
         return None
@@ -153,7 +142,7 @@ def breakdown_plot(rows: Sequence[Summary], asked: Container[str | None] = ()) -
 
 @style.styled()
 def exits_plot(rows: Sequence[Summary]) -> Figure | None:
-    """EENTER, EEXIT and AEX counts against the time added to native."""
+    """Plot the counts of EENTER, EEXIT and AEX against the time that the enclave adds."""
     counted = [
         r
         for r in rows
@@ -164,27 +153,23 @@ def exits_plot(rows: Sequence[Summary]) -> Figure | None:
     figure = style.new_figure("Transitions against added time", counted, 4.2)
     panels = figure.subplots(1, 3, sharey=True, squeeze=False)[0]
     groups: dict[str, list[Summary]] = {}
-    named = {row.app: row for row in reversed(counted)}  # one point of each, or none is legible
+    named = {row.app: row for row in reversed(counted)}  # More labels would overlap.
     for row in counted:
         apart = f", counts {row.counts_evidence}" if row.counts_evidence != row.evidence else ""
-        groups.setdefault(row.basis + apart + ", Exitless" * bool(row.rpc_threads), []).append(row)
+        exitless = ", Exitless" if row.rpc_threads else ""
+        groups.setdefault(row.basis + apart + exitless, []).append(row)
     for axes, counter in zip(panels, ("eenter", "eexit", "aex"), strict=True):
         for number, (name, group) in enumerate(groups.items()):
             added = [(row.median_s or 0) * (1 - 1 / (row.slowdown or 1)) for row in group]
             counts = [max(1, getattr(row.counts, counter) or 0) for row in group]
             look = number % len(style.COLOURS)
-            axes.plot(
-                counts,
-                added,
-                style.MARKERS[look],
-                color=style.COLOURS[look],
-                markersize=4,
-                alpha=0.8,
-                label=name if counter == "aex" else None,
-            )
+            marker, colour = style.MARKERS[look], style.COLOURS[look]
+            entry = name if counter == "aex" else None
+            axes.plot(counts, added, marker, color=colour, alpha=0.8, label=entry)
             for row, point in zip(group, zip(counts, added, strict=True), strict=True):
                 if row is named[row.app]:
-                    style.name_point(axes, style.shortened(row.app, 14), point)
+                    app = style.shortened(row.app, 14)
+                    style.name_point(axes, app, point, color=style.GREY, fontsize=7)
         axes.margins(x=0.2)
         axes.set(xscale="log", yscale="log", xlabel=f"{counter.upper()} count")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

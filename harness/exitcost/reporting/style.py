@@ -1,7 +1,8 @@
-"""What all plots share: type, colours, and the label that says what they rest on."""
+"""What all plots share: fonts, colours, and the label that says what they rest on."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -25,7 +26,7 @@ WIDTH = 7.0
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Settings for drawing and saving, which leave a notebook's own as they were."""
+    """Apply our settings while a plot is drawn or saved, and then restore those of a notebook."""
     with matplotlib.rc_context(
         {
             "font.size": 9,
@@ -34,6 +35,7 @@ def styled() -> Iterator[None]:
             "axes.spines.right": False,
             "axes.axisbelow": True,
             "grid.color": "#e6e6e6",
+            "lines.markersize": 4,
             "legend.frameon": False,
             "legend.fontsize": 8,
             "text.parse_math": False,  # a $ in a workload's name is a $
@@ -44,7 +46,7 @@ def styled() -> Iterator[None]:
 
 
 def new_figure(title: str, rows: Sequence[Summary], height: float, parts: bool = False) -> Figure:
-    """An empty figure under its title and the evidence of `rows`, or of their `parts`."""
+    """Make an empty figure whose title says what `rows` rest on, or their breakdown if `parts`."""
     figure = Figure(figsize=(WIDTH, height), dpi=150, layout="constrained")
     bases = dict.fromkeys(r.parts_basis if parts else r.basis for r in rows if r.mode == Mode.SGX)
     figure.suptitle(f"{title}\nSGX figures: {'; '.join(bases) or 'none'}", fontsize=10)
@@ -52,19 +54,23 @@ def new_figure(title: str, rows: Sequence[Summary], height: float, parts: bool =
 
 
 def shortened(text: str, width: int = 44) -> str:
-    """A label that leaves room for the data."""
+    """Cut the middle out of a long label, so that it leaves room for the data."""
     return text if len(text) <= width else f"{text[: width // 2 - 1]}\u2026{text[-width // 2 :]}"
 
 
 def plain_log_ticks(axis: Axis, suffix: str = "") -> None:
-    """Ordinary numbers on a logarithmic axis."""
+    """Label a logarithmic axis with ordinary numbers, and not with powers of ten."""
     low, high = axis.get_view_interval()
-    steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 4, 5, 7)
+    steps: Sequence[float] = (1, 1.5, 2, 3, 4, 5, 7)
+    if high / low > 5:
+        steps = (1,) if high / low > 300 else (1, 2, 5)
     axis.set_major_locator(LogLocator(subs=steps))
     axis.set_major_formatter("{x:,.10g}" + suffix)
     axis.set_minor_formatter(NullFormatter())
 
 
-def name_point(axes: Axes, text: str, point: tuple[float, float], colour: str = GREY) -> None:
-    """A small label beside it."""
-    axes.annotate(text, point, (4, 3), textcoords="offset points", fontsize=7, color=colour)
+def name_point(
+    axes: Axes, text: str, point: tuple[float, float], offset: tuple[int, int] = (4, 3), **font: Any
+) -> None:
+    """Put a label beside a point. The offset is in typographic points."""
+    axes.annotate(text, point, offset, textcoords="offset points", **font)

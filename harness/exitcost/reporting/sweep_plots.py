@@ -1,4 +1,4 @@
-"""Plots of one workload's sweep. Each takes a group from `by_basis`, and may return None."""
+"""Plots of one workload's sweep. A function returns None if the rows have nothing for its plot."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from exitcost.analysis.startup import startup_line
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import RPC_THREADS, describe, shown
+from exitcost.core.terms import Mode
 from exitcost.reporting import style
 from exitcost.reporting.tables import ratio, significant, title_of
 from exitcost.support.sizes import PAGE, format_size
@@ -23,7 +24,7 @@ def _others(row: Summary, key: str) -> str:
 
 @style.styled()
 def heat_map(rows: Sequence[Summary]) -> Figure | None:
-    """Slowdown over the first swept setting and all the others."""
+    """Plot the slowdown over the first swept setting and all the others."""
     keys = max((row.changed.keys() for row in rows), key=len)
     rows = [row for row in rows if row.changed.keys() == keys]
     swept = [key for key in keys if len({shown(row.changed[key]) for row in rows}) > 1]
@@ -42,15 +43,13 @@ def heat_map(rows: Sequence[Summary]) -> Figure | None:
     grid = [[cells.get((line, column)) for column in columns] for line in lines]
     norm = LogNorm(min(values) / 1.05, max(values) * 1.05)
     axes.imshow(
-        [[row.slowdown or np.nan if row else np.nan for row in line] for line in grid],
+        np.array([[row.slowdown if row else None for row in line] for line in grid], dtype=float),
         cmap="Blues",
         norm=norm,
         aspect="auto",
     )
-    for (y, x), row in (
-        (place, grid[place[0]][place[1]]) for place in np.ndindex(len(lines), len(columns))
-    ):
-        if row:
+    for y, x in np.ndindex(len(lines), len(columns)):
+        if row := grid[y][x]:
             text = (
                 ratio(row.slowdown, row.slowdown_ci).replace(" [", "\n[") if row.ok else row.status
             )
@@ -69,7 +68,7 @@ def heat_map(rows: Sequence[Summary]) -> Figure | None:
 
 @style.styled()
 def exitless_plot(rows: Sequence[Summary]) -> Figure | None:
-    """What RPC threads do to time, CPU and exits."""
+    """Plot what RPC threads do to time, CPU and exits."""
     lines: dict[str, list[Summary]] = {}
     for row in sorted((row for row in rows if row.slowdown), key=lambda row: row.rpc_threads or 0):
         lines.setdefault(_others(row, RPC_THREADS), []).append(row)
@@ -85,14 +84,8 @@ def exitless_plot(rows: Sequence[Summary]) -> Figure | None:
         threads = [row.rpc_threads or 0 for row in line]
         for axes, field in zip(panels, ("slowdown", "cpu_s", "counts.eexit"), strict=True):
             values = np.array([attrgetter(field)(row) for row in line], dtype=float)
-            axes.plot(
-                threads,
-                values,
-                marker=marker,
-                color=colour,
-                markersize=4,
-                label=name if axes is panels[-1] else None,
-            )
+            entry = name if axes is panels[-1] else None
+            axes.plot(threads, values, marker=marker, color=colour, label=entry)
             axes.set_xticks(threads)
         low, high = zip(*(row.slowdown_ci or (np.nan, np.nan) for row in line), strict=True)
         panels[0].vlines(threads, low, high, color=colour, linewidth=1)
@@ -108,7 +101,7 @@ def exitless_plot(rows: Sequence[Summary]) -> Figure | None:
 
 @style.styled()
 def startup_plot(rows: Sequence[Summary]) -> Figure | None:
-    """Start-up against the enclave's size, with its fitted line."""
+    """Plot start-up against the enclave's size, with its fitted line."""
     if not (line := startup_line(rows)):
         return None
     figure = style.new_figure(
@@ -118,28 +111,13 @@ def startup_plot(rows: Sequence[Summary]) -> Figure | None:
     pages, seconds = (np.array(values) for values in zip(*line.points, strict=True))
     reach = np.array([0, pages.max() * 1.04])
     fit = f"{line.intercept_s * 1e3:.0f} ms + {significant(line.us_per_page)} \u00b5s a page"
-    axes.plot(
-        reach,
-        line.intercept_s + reach * line.us_per_page / 1e6,
-        color=style.GREY,
-        linewidth=1,
-        label=fit,
-    )
+    fitted = line.intercept_s + reach * line.us_per_page / 1e6
+    axes.plot(reach, fitted, color=style.GREY, linewidth=1, label=fit)
     axes.plot(pages, seconds, "o", color=style.BLUE, markersize=5, label="median start-up")
     for count, time in dict(line.points).items():
-        axes.annotate(
-            format_size(count * PAGE),
-            (count, time),
-            (4, -11),
-            textcoords="offset points",
-            fontsize=8,
-        )
-    axes.set(
-        xlabel="enclave pages of 4 KB",
-        ylabel="start-up (s)",
-        xlim=(0, reach[1] * 1.04),
-        ylim=(0, None),
-    )
+        style.name_point(axes, format_size(count * PAGE), (count, time), (4, -11), fontsize=8)
+    axes.set(xlabel="enclave pages of 4 KB", xlim=(0, reach[1] * 1.04))
+    axes.set(ylabel="start-up (s)", ylim=(0, None))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.grid()
     axes.legend()
@@ -148,7 +126,7 @@ def startup_plot(rows: Sequence[Summary]) -> Figure | None:
 
 @style.styled()
 def metric_plot(native: Summary, sgx: Summary) -> Figure | None:
-    """The metrics that a workload reports as `name form@size`, one panel for each name."""
+    """Plot the metrics that a workload reports as `name form@size`, in one panel for each name."""
     panels: dict[str, dict[str, list[int]]] = {}
     for key in sorted(sgx.metrics.keys() & native.metrics.keys()):
         name, _, size = key.rpartition("@")
@@ -168,25 +146,38 @@ def metric_plot(native: Summary, sgx: Summary) -> Figure | None:
         ]
         for label, row, name, colour, marker in drawn:
             sizes = sorted(curves[name])
-            axes.plot(
-                sizes,
-                [row.metrics[f"{name}@{s}"] for s in sizes],
-                color=colour,
-                marker=marker,
-                markersize=4,
-                linewidth=1,
-                label=label.replace("_", " ") if title == next(iter(panels)) else None,
-            )
+            values = [row.metrics[f"{name}@{size}"] for size in sizes]
+            entry = label.replace("_", " ") if title == next(iter(panels)) else None
+            axes.plot(sizes, values, color=colour, marker=marker, linewidth=1, label=entry)
         sizes = sorted(curves[last])[:: 2 if len(panels) == 3 else 1]
-        axes.set(
-            xscale="log",
-            yscale="log",
-            xlabel="size",
-            ylabel="{} ({})".format(*title.rpartition("_")[::2]),
-        )
+        metric, _, unit = title.rpartition("_")
+        axes.set(xscale="log", yscale="log", xlabel="size", ylabel=f"{metric} ({unit})")
         axes.set_xticks(sizes, [format_size(size) for size in sizes])
         axes.set_xticks([], minor=True)
         style.plain_log_ticks(axes.yaxis)
         axes.grid()
     figure.legend(loc="outside lower center", ncols=4)
+    return figure
+
+
+@style.styled()
+def load_curve(knob: str, lines: Sequence[Sequence[Summary]]) -> Figure:
+    """Plot a server's latency against its throughput, with the knob's value at each point."""
+    title = f"{style.shortened(lines[0][0].app)}: p99 against throughput, by {knob}"
+    figure = style.new_figure(title, [line[0] for line in lines], 4.2)
+    axes = figure.subplots()
+    for number, line in enumerate(lines):
+        first, look = line[0], number % len(style.COLOURS)
+        colour = style.GREY if first.mode == Mode.NATIVE else style.COLOURS[look]
+        points = [(row.throughput or 0, 1000 * (row.p99_s or 0)) for row in line]
+        label = f"{first.label}{' (Exitless)' if first.rpc_threads else ''}, {first.basis}"
+        axes.plot(*zip(*points, strict=True), marker=style.MARKERS[look], color=colour, label=label)
+        for row, point in zip(line, points, strict=True):
+            style.name_point(axes, str(row.knobs[knob]), point, color=colour, fontsize=7)
+    axes.set(xscale="log", yscale="log", xlabel="throughput (requests a second)", ylabel="p99 (ms)")
+    axes.margins(0.08)
+    for axis in (axes.xaxis, axes.yaxis):
+        style.plain_log_ticks(axis)
+    axes.grid()
+    figure.legend(loc="outside lower center", ncols=2)
     return figure

@@ -1,4 +1,4 @@
-"""Stored profiles as sections of the report."""
+"""Turns stored profiles into sections of the report."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _OWNERS = 5
 
 @dataclass(frozen=True)
 class Section:
-    """`page` and `picture` are its flame graph, and empty if that has been removed."""
+    """One profile. `page` and `picture` hold its flame graph, or nothing if that was removed."""
 
     table: Table
     evidence: Evidence
@@ -56,6 +56,5 @@ def _section(folder: Path, profile: ProfileRecord, number: int) -> Section:
 
 
 def profile_sections(folders: Sequence[Path]) -> list[Section]:
-    """One for each profile in these results."""
     stored = enumerate(stored_profiles(*folders), 1)
     return [_section(folder, profile, number) for number, (folder, profile) in stored]

@@ -30,20 +30,21 @@ class Card:
     changes: list[str]
 
 
+def _p99(latency_s: float | None) -> str:
+    return f", p99 {seconds(latency_s)}" if latency_s else ""
+
+
 def _headline(answer: Answer, scaling: Scaling | None) -> tuple[str, str]:
     row = answer.row
     slowdown = ratio(row.slowdown, row.slowdown_ci)
     if not row.ok:
         return "flaky" if row.flaky else row.status, ""
     if row.throughput:
-        p99 = f", p99 {seconds(row.p99_s)}" if row.p99_s else ""
         natives = [n for n in siblings(row, answer.rows, Mode.NATIVE) if n.throughput]
         natively = [
-            f"natively {significant(n.throughput or 0)}"
-            + f", p99 {seconds(n.p99_s)}" * bool(n.p99_s)
-            for n in natives[:1]
+            f"natively {significant(n.throughput or 0)}{_p99(n.p99_s)}" for n in natives[:1]
         ]
-        return f"{significant(row.throughput)} requests/s{p99}", "; ".join(
+        return f"{significant(row.throughput)} requests/s{_p99(row.p99_s)}", "; ".join(
             [f"{slowdown} slower", *natively]
         )
     if scaling:
@@ -60,7 +61,7 @@ def _with_prediction(row: Summary, headline: str, detail: str) -> tuple[str, str
     if not row.throughput:
         return f"{slowdown} predicted", here
     p99, _ = predicted_figure(row, "p99") or (None, None)
-    rate = f"{significant(1 / ahead.time_s)} requests/s" + f", p99 {seconds(p99)}" * bool(p99)
+    rate = f"{significant(1 / ahead.time_s)} requests/s{_p99(p99)}"
     return f"{rate}, {slowdown} slower, predicted", here
 
 
@@ -85,14 +86,16 @@ def card(
         cost, whole = largest_cost(parts), "a request's" if row.throughput else "its"
         why = (
             f"{parts[cost] / row.cost_s:.0%} of {whole} {seconds(row.cost_s)} goes to {PARTS[cost]}"
-        ) + f" ({row.parts_basis})" * row.as_on_hardware
+        )
+        if row.as_on_hardware:
+            why += f" ({row.parts_basis})"
     changes = [f"{item.title}: {item.sign}. {item.action}" for item in answer.advice]
     changes = [tuning_verdict(tuning), *changes] if tuning else changes
     untuned = ["The counts call for no change to the program. exitcost tune tries the settings."]
     caveats = (ahead.notes if ahead else []) + row.warnings
     scaling = next((item for item in sizes if row.config in item.configs), None)
     return Card(
-        title_of(row) + f", {describe(row.changed)}" * bool(row.changed),
+        f"{title_of(row)}, {describe(row.changed)}" if row.changed else title_of(row),
         *_with_prediction(row, *_headline(answer, scaling)),
         f"predicted from {row.basis}" if ahead else row.basis,
         why,

@@ -22,13 +22,12 @@ from exitcost.analysis.summary import Summary
 from exitcost.core.terms import Mode, Status
 from exitcost.errors import ExitcostError
 from exitcost.host.machine import usable_cores
+from exitcost.profile_views.sections import profile_sections
+from exitcost.report_page.cards import card
 from exitcost.reporting import plots, style, sweep_plots, tables
-from exitcost.reporting.cards import card
 from exitcost.reporting.frames import rows_frame
-from exitcost.reporting.load_plots import load_curve
 from exitcost.reporting.machines import machines_table
-from exitcost.reporting.markup import templates
-from exitcost.reporting.profiles import profile_sections
+from exitcost.reporting.markup import render
 from exitcost.reporting.verdicts import scaling_table, targets_table
 from exitcost.results.profiles import stored_profiles
 from exitcost.results.store import Store, stores_in
@@ -51,7 +50,7 @@ _FORMATS = {
 
 def _figures(rows: Sequence[Summary], asked: Container[str | None]) -> Iterator[tuple[str, Figure]]:
     for number, curve in enumerate(load_curves(rows)[:MAX_SWEEP_PLOTS], 1):
-        yield f"load-{number}", load_curve(*curve)
+        yield f"load-{number}", sweep_plots.load_curve(*curve)
     overall: dict[str, Callable[[Sequence[Summary], Container[str | None]], Figure | None]] = {
         "slowdown": plots.slowdown_plot,
         "breakdown": plots.breakdown_plot,
@@ -185,12 +184,10 @@ def _contents(folders: Sequence[Path], assets: str) -> tuple[dict[str, bytes], b
         "runs": sum(row.runs for row in rows),
         "machines": machine_lines(rows),
     }
-    markdown = templates(html=False).get_template("report.md.j2")
-    files["report.html"] = (
-        templates(html=True).get_template("report.html.j2").render(values).encode()
-    )
-    files["report.md"] = markdown.render(values, assets="").encode()
-    return files, markdown.render(values, assets=f"{quote(assets)}/").encode()
+    markdown = "report_page/templates/report.md.j2"
+    files["report.html"] = render("report_page/templates/report.html.j2", values).encode()
+    files["report.md"] = render(markdown, values | {"assets": ""}).encode()
+    return files, render(markdown, values | {"assets": f"{quote(assets)}/"}).encode()
 
 
 def write_report(folders: Sequence[Path], output: Path | None) -> Path:

@@ -1,4 +1,4 @@
-"""A profile as JSON and as tables."""
+"""Sums a profile by process, file, function and kind of work, as JSON and as tables."""
 
 import os
 import shlex
@@ -16,6 +16,7 @@ from exitcost.reporting.tables import UNKNOWN, Table, count, seconds
 
 _TOP, _TOP_BY_EXITS, _STAGES, _WIDTH = 8, 3, 20, 72
 _FIGURES = ("EEXIT>", "share>", "time>", "share>")
+_OVERLAP = "Native, enclave and start are each program's own clock, and overlap in a pipeline."
 _WAITING = "nothing running: waits, or the client"
 
 
@@ -30,7 +31,7 @@ class Stage(NamedTuple):
 
 
 def _native_twin(command: str, native: Mapping[str, Lifetime]) -> Lifetime | None:
-    """The kernel puts a script's interpreter before it, and Gramine's caller may not."""
+    """Find the same command in the native run, where a script has its interpreter before it."""
     words = shlex.split(command)
     scripts = (
         life for name, life in native.items() if shlex.split(name)[1:][-len(words) :] == words
@@ -45,7 +46,7 @@ def _clipped(text: str) -> str:
 
 @dataclass(frozen=True)
 class ProfileView:
-    """`basis` says what it rests on, and paths within `directory` are shown from there."""
+    """One profiled run. Paths within `directory` are shown relative to it."""
 
     run: Attribution
     basis: str
@@ -58,7 +59,7 @@ class ProfileView:
 
     @property
     def wall_s(self) -> float:
-        """What shares are taken of."""
+        """The seconds that count as 100% when shares are computed."""
         return max(self.run.wall_s, self._busy_s)
 
     @cached_property
@@ -90,7 +91,7 @@ class ProfileView:
         return {each.name: stage(each.name) for each in self._lists["by_process"]}
 
     def to_json(self) -> Json:
-        """docs/profile.md lists the keys."""
+        """Return the keys that docs/profile.md lists."""
 
         def entry(kind: str, each: Hotspot) -> JsonValue:
             stage = self._stages[each.name]._asdict() if kind == "by_process" else {}
@@ -121,7 +122,7 @@ class ProfileView:
         ).without_empty_columns()
 
     def _top(self, kind: str, most: int) -> list[Hotspot]:
-        """By time, but never without those that make the most exits."""
+        """Return the entries that take most time, and always those that make the most exits."""
         found = self._lists[kind]
         leaders = [each for each in found[:_TOP_BY_EXITS] if each.eexit]
         rest = sorted(set(found) - set(leaders), key=lambda each: -each.time_s)
@@ -139,21 +140,23 @@ class ProfileView:
             stage, (program, _, rest) = self._stages[each.name], each.name.partition(" ")
             name = f"{os.path.basename(program)} {rest}".strip()
             times = [stage.native_s, stage.enclave_s, stage.start_s, stage.pipes_s or None]
-            several = f"{stage.processes} x " * ((stage.processes or 1) > 1)
+            several = f"{stage.processes} x " if (stage.processes or 1) > 1 else ""
             return [several + _clipped(name), *map(seconds, times), *self._figures(each)]
 
-        left = len(self._stages) - _STAGES
+        notes = []
+        if len(self._stages) > 1:
+            notes.append(_OVERLAP)
+        if len(self._stages) > _STAGES:
+            notes.append(f"--json has {len(self._stages) - _STAGES} more.")
         return Table(
             f"By stage, {self.basis}",
             ["stage", "native>", "enclave>", "its start>", "its pipes>", *_FIGURES],
             list(map(line, self._top("by_process", _STAGES))),
-            ["Native, enclave and start are each program's own clock, and overlap in a pipeline."]
-            * (len(self._stages) > 1)
-            + [f"--json has {left} more."] * (left > 0),
+            notes,
         ).without_empty_columns()
 
     def tables(self) -> Iterator[Table]:
-        """Kinds of work, stages, files and functions."""
+        """Yield a table each for the kinds of work, the stages, the files and the functions."""
         yield self._work_table()
         if self.run.lifetimes or len(self._stages) > 1:
             yield self._stage_table()
@@ -166,6 +169,5 @@ class ProfileView:
         yield self.functions()
 
     def functions(self, *notes: str) -> Table:
-        """The last of the tables."""
         top = self._top("by_function", _TOP)
         return self._table("function", [(each.name, each) for each in top], *notes)

@@ -1,4 +1,4 @@
-"""An attribution as flame graphs: an offline page, a picture, and folded stacks for other tools."""
+"""Writes a profile's flame graphs: an offline page, an SVG, and folded stacks for other tools."""
 
 import re
 from collections import Counter
@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from exitcost.core.attribution import Attribution, CallSite, Origin, Work
 from exitcost.core.terms import Mode
-from exitcost.reporting.markup import templates
+from exitcost.reporting.markup import render
 from exitcost.reporting.tables import seconds
 from exitcost.results.profiles import PAGE, PICTURE
 from exitcost.support.files import replace_file
 
 MAX_STACKS = 5000
-"""In the page, for time and for exits. The folded files have them all."""
+"""The page holds this many stacks for each measure. The folded files hold them all."""
 _WIDTH, _LETTER, _NARROWEST = 880, 6.7, 2
+"""The SVG, one letter in it and its narrowest box are this many pixels wide."""
 _DEEPEST = 14
 
 
@@ -60,17 +61,19 @@ class _Placed(NamedTuple):
 
 
 def _line(text: str) -> str:
-    """File names and arguments can hold line ends, and bytes that are no text."""
+    """Escape the line ends and the invalid bytes that a file name or an argument can hold."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def stack_of(site: CallSite) -> Stack:
-    """The process, its frames, the call that they make, Gramine's frames, and the kind of work."""
+    """Return the process, its frames, their system call, Gramine's frames and the kind of work."""
     outside = [Box(str(f), Kind(f.origin)) for f in site.frames if f.origin != Origin.GRAMINE]
     inside = [Box(str(f), Kind.GRAMINE) for f in site.frames if f.origin == Origin.GRAMINE]
     if call := " ".join(filter(None, [site.syscall, site.file])):
         outside.append(Box(call, Kind.CALL))
-    work = [Box(f"[{_WORK.get(site.work, site.work)}]", Kind.WORK)] * (site.work != Work.PROGRAM)
+    work = []
+    if site.work != Work.PROGRAM:
+        work.append(Box(f"[{_WORK.get(site.work, site.work)}]", Kind.WORK))
     boxes = [*outside, *inside, *work] if outside else [*work, *inside]
     return (Box(site.process, Kind.PROCESS), *boxes)
 
@@ -81,11 +84,11 @@ def _summed(
     total = Counter[Stack]()
     for stack, weight in weights:
         total[reshape(stack)] += weight
-    return +total
+    return +total  # The plus drops the stacks whose weight is 0.
 
 
 def _folded(weights: Mapping[Stack, int], label: str) -> str:
-    """The label is the root, since the format has no other place for it."""
+    """Make the label the root of every stack, since the folded format has no other place for it."""
     lines = (
         ";".join(name.replace(";", ",") for name in (label, *(box.name for box in stack)))
         + f" {weight}\n"
@@ -100,7 +103,7 @@ def _largest(weights: Counter[Stack]) -> Counter[Stack]:
 
 
 def _outline(stack: Stack) -> Stack:
-    """What fits in a picture: no plumbing or folders, and of a deep stack its two ends."""
+    """Shorten a stack for the SVG: drop runtime frames, folders, and the middle of a deep stack."""
     kept = tuple(
         Box(re.sub(" /.*/", " ", name) if kind == Kind.CALL else name, kind)
         for name, kind in stack
@@ -112,7 +115,7 @@ def _outline(stack: Stack) -> Stack:
 
 
 def _placed(weights: Counter[Stack], depth: int, start: float, whole: int) -> Iterator[_Placed]:
-    """The boxes from `depth` down, the widest first."""
+    """Lay out the boxes from `depth` down, with the widest on the left."""
     below: dict[Box, Counter[Stack]] = {}
     for stack, weight in weights.items():
         if stack[depth:]:
@@ -126,11 +129,13 @@ def _placed(weights: Counter[Stack], depth: int, start: float, whole: int) -> It
 
 def _clipped(name: str, width: float) -> str:
     room = int((width - 5) / _LETTER)
-    return name if len(name) <= room else f"{name[: room - 1]}\u2026" if room > 3 else ""
+    if len(name) <= room:
+        return name
+    return f"{name[: room - 1]}\u2026" if room > 3 else ""
 
 
 def label_of(attribution: Attribution, basis: str | None = None) -> str:
-    """What it rests on, in words that cannot pass for SGX hardware by mistake."""
+    """Say what a profile rests on, in words that nobody can mistake for SGX hardware."""
     if attribution.mode == Mode.SGX:
         return basis or attribution.evidence
     return f"{'native' if attribution.mode == Mode.NATIVE else 'gramine-direct'}, no SGX"
@@ -139,7 +144,7 @@ def label_of(attribution: Attribution, basis: str | None = None) -> str:
 def write(
     attribution: Attribution, folder: Path, title: str | None = None, basis: str | None = None
 ) -> Path:
-    """Returns the page. `basis` says more than the evidence alone: `emulated (icelake)`."""
+    """Write all the files, and return the page's path. A `basis` is like `emulated (icelake)`."""
     label, sites = _line(label_of(attribution, basis)), attribution.sites
     stacks = [stack_of(site) for site in sites]
     boxes = {box: Box(_line(box.name), box.kind) for box in set[Box]().union(*stacks)}
@@ -180,5 +185,5 @@ def write(
         "clipped": _clipped,
     }
     for name in (PICTURE, PAGE):
-        replace_file(folder / name, templates(html=True).get_template(f"{name}.j2").render(values))
+        replace_file(folder / name, render(f"profile_views/templates/{name}.j2", values))
     return folder / PAGE

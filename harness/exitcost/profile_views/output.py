@@ -1,4 +1,4 @@
-"""The files of a profile, and what the terminal shows of it."""
+"""Writes the files of a profile, and gives the terminal what it shows of it."""
 
 import json
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from pathlib import Path
 from exitcost.advice.patterns import named_advice
 from exitcost.core.frozen import Json
 from exitcost.core.profiled import Profiled
-from exitcost.reporting import flamegraph
-from exitcost.reporting.hotspots import ProfileView
+from exitcost.profile_views import flamegraph
+from exitcost.profile_views.tables import ProfileView
 from exitcost.reporting.tables import Table, seconds
 from exitcost.results.profiles import DOCUMENT, PAGE, PROFILE_FORMAT, PROFILES
 from exitcost.results.store import log_folder_name
@@ -17,7 +17,7 @@ from exitcost.support.files import replace_file, unused_path
 
 
 class ProfileOutput:
-    """Its files go to a new `folder` within the results."""
+    """One finished profile, whose files go to a new `folder` within the results."""
 
     def __init__(self, done: Profiled, out: Path) -> None:
         self._done, self._out, run = done, out, done.attribution
@@ -33,14 +33,14 @@ class ProfileOutput:
 
     @property
     def headline(self) -> str:
-        """The whole run in a line."""
+        """Describe the whole run in one line."""
         done, run = self._done, self._done.attribution
         exits = f" and {run.eexit:,} exits" if run.eexit else ""
         load = f" for {run.requests:,} requests" if run.requests else ""
         return f"{done.workload}: {seconds(self._view.wall_s)}{exits}{load}, {done.basis}"
 
     def tables(self) -> Iterator[Table]:
-        """Of the enclave, and then of any runs under perf."""
+        """Yield the tables of the enclave's run, and then one for each run under perf."""
         yield from self._view.tables()
         for mode, view in self._perf.items():
             yield view.functions(
@@ -53,7 +53,7 @@ class ProfileOutput:
         return {**view.to_json(), "flamegraph": str(page), "folded": list(folded)}
 
     def write(self) -> Json:
-        """Returns what profile.json holds."""
+        """Write the flame graphs and profile.json, and return what profile.json holds."""
         document: Json = {
             "format": PROFILE_FORMAT,
             "workload": self._done.workload,

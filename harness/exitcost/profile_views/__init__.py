@@ -1,0 +1,1 @@
+"""Shows what `exitcost profile` found, as tables, JSON and flame graphs."""

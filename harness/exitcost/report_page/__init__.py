@@ -1,0 +1,1 @@
+"""Writes the report that `exitcost report` makes from stored results."""
