@@ -26,7 +26,7 @@ from exitcost.profile_views.sections import profile_sections
 from exitcost.report_page.cards import card
 from exitcost.reporting import plots, style, sweep_plots, tables
 from exitcost.reporting.frames import rows_frame
-from exitcost.reporting.machines import machines_table
+from exitcost.reporting.machines import machine_lines, machines_table
 from exitcost.reporting.markup import render
 from exitcost.reporting.verdicts import scaling_table, targets_table
 from exitcost.results.profiles import stored_profiles
@@ -96,17 +96,6 @@ def _verdicts(folders: Sequence[Path], rows: Sequence[Summary]) -> list[Judged]:
             configs = {run.configuration.config for run in store.records()}
             verdicts += judge_all(targets, [row for row in rows if row.config in configs])
     return verdicts
-
-
-def machine_lines(rows: Sequence[Summary]) -> list[str]:
-    """One line for each machine and set of tools."""
-    described = (
-        f"{row.host.cpu}, {row.host.cores} cores, {row.host.memory_gib} GiB, Linux "
-        f"{row.host.kernel}; "
-        + ", ".join(f"{name} {version}" for name, version in row.tools if isinstance(version, str))
-        for row in [row for row in rows if row.mode == Mode.SGX] or rows
-    )
-    return list(dict.fromkeys(described))
 
 
 def _csv(rows: Sequence[Summary]) -> str:

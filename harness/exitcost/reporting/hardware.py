@@ -12,8 +12,8 @@ from exitcost.core.settings import describe
 from exitcost.host.survey import HostSurvey
 from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.prediction import Prediction
+from exitcost.reporting.machines import machine_lines
 from exitcost.reporting.markup import markdown_table, markdown_text
-from exitcost.reporting.report import machine_lines
 from exitcost.reporting.tables import UNKNOWN, Table, ratio, seconds
 from exitcost.support.sizes import MIB
 

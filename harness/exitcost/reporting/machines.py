@@ -5,8 +5,20 @@ from collections.abc import Sequence
 from exitcost.analysis.breakdown import PREDICTED_PARTS, largest_cost
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import describe
+from exitcost.core.terms import Mode
 from exitcost.reporting.tables import UNKNOWN, Table, ratio, seconds, significant, title_of
 from exitcost.support.sizes import format_size
+
+
+def machine_lines(rows: Sequence[Summary]) -> list[str]:
+    """Describe each host that ran these rows, with its tools, in one line."""
+    described = (
+        f"{row.host.cpu}, {row.host.cores} cores, {row.host.memory_gib} GiB, Linux "
+        f"{row.host.kernel}; "
+        + ", ".join(f"{name} {version}" for name, version in row.tools if isinstance(version, str))
+        for row in [row for row in rows if row.mode == Mode.SGX] or rows
+    )
+    return list(dict.fromkeys(described))
 
 
 def _size(row: Summary) -> str:
