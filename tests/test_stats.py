@@ -1,12 +1,16 @@
 """`exitcost stats` on logs as people paste and save them."""
 
 import io
+import json
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
+from exitcost.advice.logs import advise_on_log
+from exitcost.cli import cli
 from exitcost.results.gramine_log import parse_log
 from exitcost.support import text
 from helpers import answer, exitcost, refusal, write
@@ -91,9 +95,12 @@ def test_any_log_gives_counts_or_a_reason(words):
     ],
 )
 def test_log_without_counters_gets_the_reason(log, reason):
-    result = answer("stats", write("a.log", log), code=1)
+    done = CliRunner().invoke(
+        cli, ["stats", "--json", str(write("a.log", log))], standalone_mode=False
+    )
+    result = json.loads(done.stdout)
     assert reason in result["reason"]
-    assert result["eexit"] is None
+    assert (result["eexit"], done.return_value) == (None, 1)
 
 
 def test_several_logs_and_standard_input():
@@ -126,4 +133,4 @@ def test_emulated_logs_are_labelled_and_never_pooled():
     ],
 )
 def test_advice_from_a_log_alone(log, expected):
-    assert {item["id"] for item in answer("stats", write("a.log", log))["advice"]} == expected
+    assert {item.id for item in advise_on_log(parse_log([log]))} == expected

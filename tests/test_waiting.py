@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from exitcost.cli.provisional import outlook_lines
+from exitcost.cli.provisional import provisional_lines
 from exitcost.experiments.durations import duration, rounds_for
 from exitcost.options import ProvisionalRows
 from exitcost.tracing.strace import strace_problem
@@ -30,7 +30,7 @@ def test_durations_are_round():
 
 
 def lines(rows, done, rounds, left_s):
-    return outlook_lines(ProvisionalRows(rows=rows, done=done, rounds=rounds, left_s=left_s))
+    return provisional_lines(ProvisionalRows(rows=rows, done=done, rounds=rounds, left_s=left_s))
 
 
 def test_a_provisional_row_says_what_it_rests_on():

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Imported on first use, so that `exitcost --help` does not wait for numpy."""
+        """Import a public name on first use, so that `exitcost --help` does not wait for numpy."""
         if name not in __all__:
             raise AttributeError(f"module 'exitcost' has no attribute '{name}'")
         from exitcost import api

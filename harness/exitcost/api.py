@@ -27,7 +27,7 @@ __all__ = ["ExitcostError", "Row", "load_results", "load_rows", "new_results_fol
 
 
 def new_results_folder(name: str) -> Path:
-    """A name under results/ that no earlier run has."""
+    """Return a path under results/ that no earlier run has used."""
     safe = sub(r"[^\w.-]+", "_", name)[:60]
     return unused_path(Path("results"), f"{safe}-{datetime.now():%Y%m%d-%H%M%S}")
 
@@ -43,9 +43,9 @@ def run(
     sgx: SgxChoice = "auto",
     out: str | Path | None = None,
 ) -> list[Row]:
-    """Time an app, a workload file, or a command given as a list; one row for each mode.
+    """Time an app, a workload file or a command given as a list, and return a row for each mode.
 
-    Without `runs` there are ten, or down to three if they are long.
+    Without `runs`, each mode runs ten times, or as few as three if the runs are long.
     A run that fails under Gramine is a row with a `cause`. Bad input raises ExitcostError.
     """
     if (runs is not None and runs < 1) or not set(modes) <= set(Mode):
@@ -64,12 +64,12 @@ def run(
 
 
 def load_rows(*folders: str | Path) -> list[Row]:
-    """One row for each configuration in these results folders."""
+    """Return one row for each configuration in these results folders."""
     return list(map(Row.of, load_summaries(*folders)))
 
 
 def load_results(*folders: str | Path) -> "pd.DataFrame":
-    """Every raw run in these results folders."""
+    """Return a DataFrame of every raw run in these results folders."""
     from exitcost.reporting.frames import load_runs  # pandas is slow to import
 
     return load_runs(*folders)

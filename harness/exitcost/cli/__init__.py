@@ -32,7 +32,7 @@ for module in (measure, profile, derive, analyse, research, machine):
 
 
 def _stop(number: int, _frame: FrameType | None) -> None:
-    """Whatever a library makes of the exception, it gives no traceback."""
+    """End the command on a signal, with no traceback whatever a library makes of the exception."""
     sys.excepthook = lambda *_: os._exit(128 + number)
     if number == signal.SIGINT:
         _fail("interrupted. The same command with the same --out goes on from here.", 130)
@@ -69,9 +69,7 @@ def main() -> None:
             fix = "Free some space (see `exitcost clean`); the same command and --out then go on."
         else:
             fix = "Check the path and its permissions."
-        name = (
-            f" {os.fsdecode(error.filename)}:"
-            if isinstance(error.filename, str | bytes | os.PathLike)
-            else ""
-        )
-        _fail(f"{name} {error.strerror or error}. {fix}".lstrip(), 2)
+        message = f"{error.strerror or error}. {fix}"
+        if isinstance(error.filename, str | bytes | os.PathLike):
+            message = f"{os.fsdecode(error.filename)}: {message}"
+        _fail(message, 2)

@@ -57,8 +57,10 @@ def stats(logs: tuple[Path, ...], as_json: bool) -> int:
     if as_json:
         each = [{"path": str(path)} | summary(log) for path, log in zip(logs, parsed, strict=True)]
         terminal.json(summary(total) | {"logs": each, "advice": [asdict(item) for item in advice]})
-        return int(not total.totals)
-    named = [*zip(map(str, logs), parsed, strict=True), *[("total", total)] * (len(logs) > 1)]
+        return 0 if total.totals else 1
+    named = list(zip(map(str, logs), parsed, strict=True))
+    if len(logs) > 1:
+        named.append(("total", total))
     fields = ("eenter", "eexit", "aex", "sync_signals", "async_signals", "processes")
     cells = [
         [
@@ -88,7 +90,7 @@ def stats(logs: tuple[Path, ...], as_json: bool) -> int:
     ]
     terminal.table(Table("SGX statistics", headings, cells, notes))
     terminal.advice(advice)
-    return int(not total.totals)
+    return 0 if total.totals else 1
 
 
 @click.command()

@@ -32,12 +32,12 @@ _NUMBER = re.compile(r"-?\d{1,18}(\.\d+)?([eE]-?\d{1,2})?", re.ASCII)
 
 
 def split_list(text: str) -> list[str]:
-    """`a,b`, `a, b` and `a;b` are all two values."""
+    """Split a list of values as people type it: `a,b`, `a, b` or `a;b`."""
     return [part.strip() for part in re.split("[,;]", text) if part.strip()]
 
 
 def pairs(texts: Sequence[str], option: str) -> dict[str, str]:
-    """The values of an option that takes NAME=VALUE."""
+    """Parse the values of an option that takes NAME=VALUE."""
     for text in texts:
         if "=" not in text:
             raise ExitcostError(f"{option} {text} has no '='. Write it as {option} NAME=VALUE.")
@@ -45,7 +45,7 @@ def pairs(texts: Sequence[str], option: str) -> dict[str, str]:
 
 
 def parse_modes(text: str) -> list[Mode]:
-    """The modes in their usual order."""
+    """Parse --mode, and return the modes in their usual order."""
     words = [word.removeprefix("gramine-") for word in text.lower().replace(",", " ").split()]
     for word in words or [""]:
         if word not in set(Mode):
@@ -67,7 +67,7 @@ def _cpus(text: str | None) -> frozenset[int] | None:
 
 
 def options_from(arguments: Arguments, name: str, terminal: Terminal) -> Options:
-    """The options of a command that measures."""
+    """Return how to measure. `name` names the results folder unless --out is given."""
     return Options(
         out=arguments.out or new_results_folder(name),
         profile=load_machine_profile(arguments.profile or DEFAULT_PROFILE),
@@ -109,7 +109,7 @@ class WorkloadRequest:
     axes: Axes
 
     def single(self) -> tuple[Workload, Settings]:
-        """The workload with its knobs set, and the settings, where each has one value."""
+        """Return the workload with its knobs set, and the settings, when each has one value."""
         workload, settings = split_point(self.workload, next(points(self.axes)))
         check_size(settings.enclave_size)
         return workload, settings
@@ -140,11 +140,9 @@ def _with_client(workload: Workload, arguments: Arguments) -> Workload:
     given = {name: value for name, value in given.items() if value not in (None, False)}
     if not given:
         return workload
-    known = (
-        workload.server.model_dump(exclude={"report"} if arguments.client else None)
-        if workload.server
-        else {}
-    )
+    known = workload.server.model_dump() if workload.server else {}
+    if arguments.client:  # which need not report as the workload's own client does
+        known.pop("report", None)
     try:
         return workload.model_copy(update={"server": Server.model_validate(known | given)})
     except ValidationError:
@@ -152,7 +150,7 @@ def _with_client(workload: Workload, arguments: Arguments) -> Workload:
 
 
 def _with_named_knobs(workload: Workload, texts: Mapping[str, str]) -> Workload:
-    """`--set` makes a knob of any `{name}` in a command that was typed."""
+    """Make a knob of each `{name}` in the command that --set gives a value."""
     commands = str([workload.command, workload.server, workload.prepare])
     new = {
         name: 0 if all(map(_NUMBER.fullmatch, split_list(text))) else ""
@@ -165,11 +163,11 @@ def _with_named_knobs(workload: Workload, texts: Mapping[str, str]) -> Workload:
 def request_from(
     arguments: Arguments, terminal: Terminal, *, many: bool = False
 ) -> WorkloadRequest:
-    """With `many`, each option takes a list of values."""
+    """Return what the options ask to run. With `many`, each option takes a list of values."""
     workload, manifest = _workload(arguments)
     assignments = pairs(arguments.assignments, "--set")
     workload = _with_named_knobs(_with_client(workload, arguments), assignments)
-    stdin = arguments.stdin and str(arguments.stdin.absolute())
+    stdin = str(arguments.stdin.absolute()) if arguments.stdin else None
     takes_input = not (workload.stdin or workload.server or workload.is_built_in)
     if stdin == PIPED or (takes_input and not stdin):
         stdin = given_input()
@@ -179,11 +177,7 @@ def request_from(
                 "Piped input cannot go to another machine. Give a file there with --stdin."
             )
         stdin = None
-    given = {
-        "stdin": stdin,
-        "prepare": arguments.prepare,
-        "timeout": arguments.timeout,
-    }
+    given = {"stdin": stdin, "prepare": arguments.prepare, "timeout": arguments.timeout}
     workload = workload.model_copy(update={key: value for key, value in given.items() if value})
     named = {
         keys.RPC_THREADS: arguments.rpc_threads,
@@ -227,12 +221,12 @@ def _perform_all(
 
 
 def perform(task: Task[Answer], options: Options, arguments: Arguments) -> Answer:
-    """Here, or wherever --host or --slurm says."""
+    """Perform a task here, or wherever --host or --slurm says."""
     return _perform_all([task], options, arguments)[0]
 
 
 def run_jobs(jobs: Sequence[Job], options: Options, arguments: Arguments) -> list[Summary]:
-    """The rows of jobs that run here, or wherever --host or --slurm says."""
+    """Run the jobs here, or wherever --host or --slurm says, and return their rows."""
     if not (arguments.host or arguments.slurm or arguments.sbatch):
         return [row for job in jobs for row in run_job(job, options)]
     if arguments.slurm:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def _destination(arguments: Arguments, name: str, suffix: str) -> Path:
-    """Checked before the program runs, so that it does not run in vain."""
+    """Return the file to write. Call it before the program runs, as it refuses one that exists."""
     from exitcost.support.files import refuse_existing
 
     path: Path = arguments.output or Path(name.replace("/", "_") + suffix)
@@ -25,7 +25,7 @@ def _destination(arguments: Arguments, name: str, suffix: str) -> Path:
 
 
 def _write(path: Path, text: str, *, private: bool) -> None:
-    """A manifest is `private`, as it holds the values of variables."""
+    """Write a new file, or to stdout for `-`. A manifest is `private`, as it holds variables."""
     from exitcost.support.files import write_new
 
     if str(path) == "-":
@@ -58,7 +58,7 @@ def _template(arguments: Arguments, request: "WorkloadRequest", terminal: "Termi
         terminal.note("It has no input until you encrypt one, by the steps at its end.")
     terminal.note("\n  - ".join(["Unsafe for production:", *listed_warnings(text)]))
     terminal.note("--production writes a folder that is fit to ship.")
-    return int(any(trial.failure for trial in trials))
+    return 1 if any(trial.failure for trial in trials) else 0
 
 
 def _production(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal") -> int:
@@ -76,7 +76,7 @@ def _production(arguments: Arguments, request: "WorkloadRequest", terminal: "Ter
         said = verdicts(bench, settings, trials)
     terminal.note("\n".join(said))
     show_shipment(terminal, shipment)
-    return int(any(trial.failure for trial in trials))
+    return 1 if any(trial.failure for trial in trials) else 0
 
 
 def _own(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal") -> int:
@@ -88,7 +88,7 @@ def _own(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal")
 
     assert request.manifest
     workload, settings = request.single()
-    path = arguments.output and _destination(arguments, "", "")
+    path = _destination(arguments, "", "") if arguments.output else None
     options = options_from(arguments, workload.name, terminal)
     with terminal, open_bench(workload, options, request.manifest.load(), for_real=False) as bench:
         if path:
@@ -100,7 +100,7 @@ def _own(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal")
     show_audit(terminal, found, request.manifest.path.name)
     if found.whole:
         terminal.say(f"The runs are in {options.out}.")
-    return int(bool(found.whole and found.whole.before.is_failure))
+    return 1 if found.whole and found.whole.before.is_failure else 0
 
 
 @click.command(cls=parameters.TakesProgram)
@@ -120,8 +120,11 @@ def manifest(arguments: Arguments) -> int:
     from exitcost.cli.console import Terminal
 
     request = request_from(arguments, terminal := Terminal())
-    kind = _production if arguments.production else _own if request.manifest else _template
-    return kind(arguments, request, terminal)
+    if arguments.production:
+        return _production(arguments, request, terminal)
+    if request.manifest:
+        return _own(arguments, request, terminal)
+    return _template(arguments, request, terminal)
 
 
 @click.command(cls=parameters.TakesProgram)
@@ -141,8 +144,9 @@ def init(arguments: Arguments) -> None:
     path = _destination(arguments, workload.name, ".toml")
     with open_executor(workload, options_from(arguments, workload.name, terminal)) as executor:
         footprint, native = trace(executor)
-    stdin = None if workload.stdin == PIPED else workload.stdin
-    stdin = stdin and os.path.relpath(stdin, workload.directory)
+    stdin = None
+    if workload.stdin and workload.stdin != PIPED:
+        stdin = os.path.relpath(workload.stdin, workload.directory)
     workload = workload.model_copy(update={"exit_code": native.execution.exit_code, "stdin": stdin})
     written = (os.path.relpath(name, workload.directory) for name in sorted(footprint.written))
     outputs = [
@@ -150,13 +154,8 @@ def init(arguments: Arguments) -> None:
         for name in written
         if (workload.directory / name).is_file() and not name.endswith(".rsf@")
     ]
-    _write(
-        path,
-        workload_text(
-            workload, os.path.relpath(workload.directory, path.parent.resolve()), outputs
-        ),
-        private=False,
-    )
+    directory = os.path.relpath(workload.directory, path.parent.resolve())
+    _write(path, workload_text(workload, directory, outputs), private=False)
 
 
 COMMANDS = (manifest, init)

@@ -28,7 +28,7 @@ _PACKAGED_FOR = ("bullseye", "bookworm", "jammy", "noble")
 
 @dataclass(frozen=True)
 class Check:
-    """`fix` is None when all is well."""
+    """The state of one part of this machine. `fix` is None when all is well."""
 
     name: str
     detail: str
@@ -36,7 +36,7 @@ class Check:
 
 
 def missing_gramine(machine: HostSurvey) -> Check:
-    """Its makers have apt packages for a few distributions only."""
+    """Say how to get Gramine, whose makers have apt packages for a few distributions only."""
     if machine.distribution in _PACKAGED_FOR:
         fix = f"Run `exitcost install-gramine`, or see {INSTALL_PAGE}."
         return Check("Gramine", "not installed", fix)
@@ -62,11 +62,11 @@ def _gramine(machine: HostSurvey) -> Iterator[Check]:
 
 
 def machine_checks(machine: HostSurvey) -> Iterator[Check]:
-    """SGX itself, what it lacks, and what else keeps Gramine from running."""
+    """Check for SGX, for the features that it lacks, and for what keeps Gramine from running."""
     if obstacle := direct_obstacle(machine):
         yield Check("gramine-direct", obstacle.cause, _sentence(obstacle.fix))
     if obstacle := hardware_obstacle(machine):
-        optional = "Optional. " * (not obstacle.removable)
+        optional = "" if obstacle.removable else "Optional. "
         yield Check("SGX hardware", obstacle.cause, optional + _sentence(obstacle.fix))
         return
     epc = f"{machine.epc_bytes / MIB:,.0f} MB" if machine.epc_bytes else "unknown size"
@@ -117,14 +117,14 @@ def _tried(name: str, probe: Callable[[], str]) -> Check:
 
 
 def checks() -> list[Check]:
-    """Everything that exitcost can use."""
+    """Check everything that exitcost can use."""
     machine, tracing, madagascar = read_machine(), strace_problem(), madagascar_bin()
     found = [
         _tried("hyperfine", lambda: find_hyperfine().version),
         Check(
             "strace",
             "not usable" if tracing else "works",
-            tracing and f"Manifests are guessed: {tracing}.",
+            f"Manifests are guessed: {tracing}." if tracing else None,
         ),
         _views(),
         *_gramine(machine),

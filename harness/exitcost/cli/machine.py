@@ -16,7 +16,7 @@ _COUNTS_MARK = "exitcost emulate"
 
 
 def _check_counts_file(path: Path) -> None:
-    """Only an empty file or earlier counts may be replaced."""
+    """Refuse a --counts that would replace anything but an empty file or earlier counts."""
     from exitcost.support.elf import first_bytes
 
     if not path.parent.is_dir():

@@ -13,7 +13,7 @@ _MOST_RUNS, _MOST_TO_ESTIMATE, _MOST_TO_SWEEP = 10, 5, 7
 
 
 def _offer_gramine(arguments: Arguments) -> None:
-    """Only to someone who is at a terminal to answer."""
+    """Offer to install Gramine if it is missing and someone is at a terminal to answer."""
     from exitcost.cli.machine import install_gramine
     from exitcost.errors import ExitcostError
     from exitcost.host.gramine import find_gramine
@@ -33,7 +33,7 @@ def _offer_gramine(arguments: Arguments) -> None:
 def _run(arguments: Arguments, most_runs: int) -> int:
     from exitcost.cli.arguments import options_from, parse_modes, request_from, run_jobs
     from exitcost.cli.console import Terminal
-    from exitcost.cli.provisional import with_outlook
+    from exitcost.cli.provisional import with_provisional_lines
     from exitcost.cli.results import parse_targets, show_rows
     from exitcost.experiments.job import Job
     from exitcost.model.machine_profile import DEFAULT_PROFILE, load_machine_profiles
@@ -47,7 +47,7 @@ def _run(arguments: Arguments, most_runs: int) -> int:
         profiles = load_machine_profiles(arguments.profile or DEFAULT_PROFILE)
         variants = variants_of(parse_modes(arguments.mode), settings, profiles)
         options = options_from(replace(arguments, profile=None), workload.name, terminal)
-        options = with_outlook(replace(options, profile=profiles[0]), terminal)
+        options = with_provisional_lines(replace(options, profile=profiles[0]), terminal)
         job = Job(
             workload=workload,
             variants=variants,
@@ -114,7 +114,7 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
     """
     from exitcost.cli.arguments import options_from, parse_modes, request_from, run_jobs
     from exitcost.cli.console import Terminal
-    from exitcost.cli.provisional import with_outlook
+    from exitcost.cli.provisional import with_provisional_lines
     from exitcost.cli.results import parse_targets, show_plan, show_rows
     from exitcost.experiments.sweep import axes_to_sweep, plan_grid
     from exitcost.verdicts.targets import exit_code
@@ -133,7 +133,9 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
             fewer_if_long=not arguments.runs,
             targets=[] if arguments.runs else targets,
         )
-        rows = [] if dry_run else run_jobs(jobs, with_outlook(options, terminal), arguments)
+        rows = (
+            [] if dry_run else run_jobs(jobs, with_provisional_lines(options, terminal), arguments)
+        )
     if dry_run:
         show_plan(terminal, jobs, options.profile, arguments.as_json)
         if targets:
@@ -151,12 +153,9 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
 @parameters.workload
 @parameters.own_manifest
 @parameters.require
-@click.option(
-    "--runs",
-    type=click.IntRange(1, 1_000_000),
-    metavar="N",
-    help="Rounds that confirm each change, with no limit on the time.  "
-    "[default: 3 to 7, to end within about 25 enclave runs and a minute]",
+@parameters.runs(
+    help_text="Rounds that confirm each change, with no limit on the time.  "
+    "[default: 3 to 7, to end within about 25 enclave runs and a minute]"
 )
 @click.option("--allow-insecure", is_flag=True, help="Also apply changes that weaken protection.")
 @parameters.production

@@ -22,7 +22,7 @@ GROUPS = {
 
 @dataclass(frozen=True)
 class Arguments:
-    """The options of commands that run a workload. Those that one lacks keep their default."""
+    """The options of the commands that run a workload. One that a command lacks has its default."""
 
     app: str | None = None
     command: Sequence[str] = ()
@@ -57,7 +57,7 @@ class Arguments:
 
 
 def gathered(function: Callable[..., int | None]) -> Callable[..., int | None]:
-    """Passes a command its shared options as one `Arguments`, and its own ones by name."""
+    """Pass a command its shared options as one `Arguments`, and its own ones by name."""
 
     @wraps(function)
     def command(**given: Any) -> int | None:
@@ -68,7 +68,7 @@ def gathered(function: Callable[..., int | None]) -> Callable[..., int | None]:
 
 
 class Commands(click.Group):
-    """Lists its commands in groups, and suggests the one that was meant."""
+    """The top command, which lists its commands in groups and suggests the one that was meant."""
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
@@ -90,7 +90,7 @@ class Commands(click.Group):
 
 
 class TakesProgram(click.Command):
-    """Passes all that follows `--` as the parameter `command`."""
+    """A command that gets all that follows `--` as its parameter `command`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
@@ -115,34 +115,37 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Functio
 def _complete_app(_ctx: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     from exitcost.workloads.catalog import built_in_workloads
 
-    names = [workload.name for workload in built_in_workloads()] + list(
-        map(str, Path().glob("*.toml"))
-    )
+    names = [workload.name for workload in built_in_workloads()]
+    names += map(str, Path().glob("*.toml"))
     return [name for name in names if name.startswith(start)]
 
 
-def runs(default: int) -> Callable[[Function], Function]:
-    """`--runs`, whose default differs between commands."""
+def runs(
+    default: int | None = None, help_text: str = "Timed runs of each configuration."
+) -> Callable[[Function], Function]:
+    """Add --runs, whose default differs between commands."""
+    counts = click.IntRange(1, 1_000_000)
     return click.option(
-        "--runs",
-        type=click.IntRange(1, 1_000_000),
-        default=default,
-        show_default=True,
-        metavar="N",
-        help="Timed runs of each configuration.",
+        "--runs", type=counts, default=default, show_default=True, metavar="N", help=help_text
     )
 
 
 def runs_up_to(most: int) -> Callable[[Function], Function]:
-    """`--runs`, which is left to the warm-up if it is not given."""
-    return click.option(
-        "--runs",
-        type=click.IntRange(1, 1_000_000),
-        metavar="N",
-        help=f"Timed runs of each configuration.  [default: {most}, or down to 3 if they are long]",
-    )
+    """Add --runs to a command that otherwise chooses the number from its warm-up."""
+    default = f"[default: {most}, or down to 3 if they are long]"
+    return runs(help_text=f"Timed runs of each configuration.  {default}")
 
 
+debug_gramine = click.option(
+    "--debug-gramine",
+    type=PATH,
+    metavar="PREFIX",
+    envvar="EXITCOST_DEBUG_GRAMINE",
+    help="A debug Gramine to take counts from.",
+)
+out = click.option(
+    "--out", type=PATH, metavar="DIR", help="The results folder; an existing one is resumed."
+)
 as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."
 )
@@ -247,17 +250,9 @@ machine = _together(
         help="What gramine-sgx runs on. A rehearsal uses the emulator as if it were hardware.  "
         "[default: the best there is]",
     ),
-    click.option(
-        "--debug-gramine",
-        type=PATH,
-        metavar="PREFIX",
-        envvar="EXITCOST_DEBUG_GRAMINE",
-        help="A debug Gramine to take counts from.",
-    ),
+    debug_gramine,
     click.option("--pin", metavar="CPUS", help="Run on these CPUs only, such as 0-3,8."),
-    click.option(
-        "--out", type=PATH, metavar="DIR", help="The results folder; an existing one is resumed."
-    ),
+    out,
 )
 elsewhere = _together(
     click.option("--host", metavar="USER@BOX", help="Run there, over ssh."),

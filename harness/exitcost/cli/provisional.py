@@ -1,4 +1,4 @@
-"""What someone who waits for a command is told."""
+"""The provisional figures and the expected time, for someone who waits for a command."""
 
 from dataclasses import replace
 
@@ -21,33 +21,33 @@ def _line(row: Summary) -> str:
     return f"{row.label}: {ratio(row.slowdown)} native time on this host, {row.basis}"
 
 
-def _answers(outlook: ProvisionalRows) -> list[Summary]:
-    """Those in SGX, or else under gramine-direct. Of many, the fastest."""
-    rows = [row for row in outlook.rows if row.mode != Mode.NATIVE and (row.slowdown or row.cause)]
+def _answers(progress: ProvisionalRows) -> list[Summary]:
+    """Pick the SGX rows, or else those of gramine-direct. If there are many, pick the fastest."""
+    rows = [row for row in progress.rows if row.mode != Mode.NATIVE and (row.slowdown or row.cause)]
     rows = [row for row in rows if row.mode == Mode.SGX] or rows
     if len(rows) <= _MOST_ROWS:
         return rows
     return sorted(rows, key=lambda row: (not row.ok, row.slowdown or 0))[:1]
 
 
-def outlook_lines(outlook: ProvisionalRows) -> list[str]:
-    """After the warm-up always, and later only if the end is still far."""
-    done, rounds, left = outlook.done, outlook.rounds, duration(outlook.left_s)
-    if done and outlook.left_s < (_WORTH_A_PREDICTION_S if done == 1 else _WORTH_MORE_NEWS_S):
+def provisional_lines(progress: ProvisionalRows) -> list[str]:
+    """Return the lines to print: always after the warm-up, and later only if the end is far."""
+    done, rounds, left = progress.done, progress.rounds, duration(progress.left_s)
+    if done and progress.left_s < (_WORTH_A_PREDICTION_S if done == 1 else _WORTH_MORE_NEWS_S):
         return []
     basis = f"{done} of {rounds} rounds" if done else "the warm-up"
-    lines = [f"Provisional, after {basis}: {_line(row)}." for row in _answers(outlook)]
+    lines = [f"Provisional, after {basis}: {_line(row)}." for row in _answers(progress)]
     if done:
         return [*lines[:-1], *(f"{last} About {left} left." for last in lines[-1:])]
-    counted = f"{rounds} round{'s' * (rounds != 1)}"
-    return [*lines, f"Timing {title_of(outlook.rows[0])} in {counted}, about {left}."]
+    counted = "1 round" if rounds == 1 else f"{rounds} rounds"
+    return [*lines, f"Timing {title_of(progress.rows[0])} in {counted}, about {left}."]
 
 
-def with_outlook(options: Options, terminal: Terminal) -> Options:
-    """The options, with all this going to the terminal."""
+def with_provisional_lines(options: Options, terminal: Terminal) -> Options:
+    """Return options that print the provisional lines on the terminal."""
 
-    def tell(outlook: ProvisionalRows) -> None:
-        for line in outlook_lines(outlook):
+    def tell(progress: ProvisionalRows) -> None:
+        for line in provisional_lines(progress):
             terminal.tell(line)
 
     return replace(options, provisional=tell)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def _findings_table(title: str, findings: Sequence["Compared"]) -> "Table":
-    """A study's published figures beside ours."""
+    """Tabulate a study's published figures beside ours."""
     from exitcost.reporting.tables import UNKNOWN, Table
 
     cells = [
@@ -25,12 +25,13 @@ def _findings_table(title: str, findings: Sequence["Compared"]) -> "Table":
             item.finding,
             item.published,
             item.ours or f"skipped: {item.skipped}",
-            (item.evidence or UNKNOWN) + " *" * item.profile_input,
+            (item.evidence or UNKNOWN) + (" *" if item.profile_input else ""),
         ]
         for item in findings
     ]
-    marked = any(item.profile_input for item in findings)
-    notes = ["* The profile supplies this figure, so agreement confirms nothing."] * marked
+    notes = []
+    if any(item.profile_input for item in findings):
+        notes.append("* The profile supplies this figure, so agreement confirms nothing.")
     return Table(title, ["finding", "published (measured)", "ours", "evidence"], cells, notes)
 
 
@@ -39,12 +40,7 @@ def _findings_table(title: str, findings: Sequence["Compared"]) -> "Table":
 @click.option(
     "--quick/--full", default=True, help="3 runs at small sizes (default), or 10 at large ones."
 )
-@click.option(
-    "--runs",
-    type=click.IntRange(1, 1_000_000),
-    metavar="N",
-    help="Timed runs of each configuration.",
-)
+@parameters.runs()
 @parameters.machine
 @parameters.elsewhere
 @parameters.as_json
@@ -93,7 +89,7 @@ def study(arguments: Arguments, names: tuple[str, ...], quick: bool) -> int:
         for name, found in findings.items():
             terminal.table(_findings_table(STUDIES[name].title, found))
         terminal.say(f"Results are in {options.out}; `exitcost report` plots them.")
-    return int(any(row.is_failure for row in everything))
+    return 1 if any(row.is_failure for row in everything) else 0
 
 
 @click.command()
@@ -139,19 +135,8 @@ def calibrate(arguments: Arguments) -> None:
     default="hardware",
     help="A rehearsal uses the emulator as if it were hardware.",
 )
-@click.option(
-    "--debug-gramine",
-    type=parameters.PATH,
-    metavar="PREFIX",
-    envvar="EXITCOST_DEBUG_GRAMINE",
-    help="A debug Gramine to take counts from.",
-)
-@click.option(
-    "--out",
-    type=parameters.PATH,
-    metavar="DIR",
-    help="The results folder; an existing one is resumed.",
-)
+@parameters.debug_gramine
+@parameters.out
 @parameters.as_json
 @parameters.gathered
 def hardware_check(arguments: Arguments) -> int:
@@ -205,7 +190,7 @@ def hardware_check(arguments: Arguments) -> int:
     else:
         click.echo(report, nl=False)
         click.echo(f"Wrote {' and '.join(files)} in {folder}.", err=True)
-    return int(not found.succeeded)
+    return 0 if found.succeeded else 1
 
 
 COMMANDS = (study, calibrate, hardware_check)

@@ -20,7 +20,7 @@ from exitcost.workloads.model import Workload
 def production_request(
     request: WorkloadRequest, arguments: Arguments, terminal: Terminal
 ) -> tuple[Workload, Settings, Path]:
-    """Checked before the program runs, so that it does not run in vain."""
+    """Return what to ship, and where. Call it before the program runs, as it may refuse."""
     workload, settings = request.single()
     settings = production_settings(workload, settings)
     require_room(
@@ -37,7 +37,7 @@ def production_request(
 def tuning_request(
     request: WorkloadRequest, arguments: Arguments, allow_insecure: bool, terminal: Terminal
 ) -> tuple[Workload, Settings, Path | None]:
-    """As `production_request`, with no folder unless one was asked for."""
+    """Return what to tune, and the folder to ship it in if --production asks for one."""
     if not arguments.production:
         if arguments.output:
             raise ExitcostError("-o names the folder of --production. For the results, give --out.")
@@ -52,7 +52,7 @@ def tuning_request(
 
 
 def note_risks(terminal: Terminal, text: str, path: Path) -> None:
-    """Of a manifest that came from the user's."""
+    """Name the unsafe settings that a tuned manifest has kept from the user's own."""
     if found := risks(Settings(flatten(parse_toml(text, path)))):
         terminal.note(
             f"Unsafe for production: {', '.join(risk.key for risk in found)}. `exitcost manifest "
@@ -61,7 +61,7 @@ def note_risks(terminal: Terminal, text: str, path: Path) -> None:
 
 
 def show_shipment(terminal: Terminal, shipment: Shipment) -> None:
-    """What was written, what to do with it, and what it does not protect."""
+    """Say what was written, what to do with it, and what it does not protect."""
     terminal.say(f"Wrote {shipment.folder}. Its README.md has the steps to sign and run it.")
     values = "".join(f"{name}=... " for name in shipment.stated)
     terminal.say(f"Try it: {values}make -s -C {shlex.quote(str(shipment.folder))} try")
@@ -94,7 +94,7 @@ def _cost(price: Price | None) -> str:
 
 
 def show_audit(terminal: Terminal, found: Audit, name: str) -> None:
-    """Each risk with its price, and then how to mend it."""
+    """List each unsafe setting with what mending it costs, and then say how to mend it."""
     if not found.prices:
         terminal.say(f"{name} has no unsafe setting, and Gramine has no banner for it.", "bold")
     else:
@@ -102,8 +102,11 @@ def show_audit(terminal: Terminal, found: Audit, name: str) -> None:
             [risk.key, "yes" if risk.in_banner else "no", _cost(price)]
             for risk, price in found.prices.items()
         ]
-        notes = ["Mending those that are not timed adds no exits to the program's own work."]
-        notes *= None in found.prices.values()
+        notes = []
+        if None in found.prices.values():
+            notes.append(
+                "Mending those that are not timed adds no exits to the program's own work."
+            )
         if whole := found.whole:
             cells.append(["all together", "", _cost(whole)])
             what = "request" if whole.before.throughput else "run"

@@ -33,7 +33,7 @@ def _frame(lines: Iterable[dict[str, object]]) -> pd.DataFrame:
 
 
 def load_runs(*folders: str | Path) -> pd.DataFrame:
-    """Every raw run, one to a line. Those of `kind` "run" are the timed ones."""
+    """Return every raw run, one to a line. Those of `kind` "run" are the timed ones."""
 
     def lines() -> Iterator[dict[str, object]]:
         shared: dict[tuple[str, str], dict[str, object]] = {}
@@ -49,7 +49,7 @@ def load_runs(*folders: str | Path) -> pd.DataFrame:
                 "kind": run.kind.value,
                 "round": run.round,
                 "status": outcome.status.value,
-                "cause": outcome.failure and outcome.failure.cause,
+                "cause": outcome.failure.cause if outcome.failure else None,
                 **outcome.model_dump(mode="json", include=_OUTCOME_COLUMNS),
                 "time": run.time,
                 "binary_sha256": known.binary_sha256,
@@ -70,7 +70,7 @@ def _predicted(row: Summary) -> dict[str, object]:
 
 
 def rows_frame(rows: Iterable[Summary]) -> pd.DataFrame:
-    """One line for each configuration, with its breakdown in the columns `part_NAME_s`."""
+    """Return one line for each configuration, with its breakdown in the columns `part_NAME_s`."""
     lines = []
     for group in by_workload(rows):
         for row in group:

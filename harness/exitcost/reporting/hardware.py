@@ -53,7 +53,7 @@ class PredictionScore:
 
 
 def scores(pairs: Sequence[Pair]) -> list[PredictionScore]:
-    """One for each, whether or not it ran."""
+    """Score the prediction for each program, whether or not the program ran."""
     return [
         PredictionScore(
             run=pair.title,
@@ -71,7 +71,7 @@ def scores(pairs: Sequence[Pair]) -> list[PredictionScore]:
 
 
 def errors(pairs: Sequence[Pair]) -> list[Deviation]:
-    """Each figure of the same jobs run twice, with the error of the emulator."""
+    """Return the emulator's error in each figure of jobs that ran on it and on the reference."""
     found = []
     for pair in pairs:
         if not (real := pair.reference):
@@ -119,7 +119,7 @@ def _verdict(name: str, predictions: Sequence[tuple[Pair, Prediction | None]]) -
     known = [abs(e) for pair, ahead in predictions if (e := pair.error(ahead)) is not None]
     if not known:
         return []
-    inside = sum(bool(pair.inside(ahead)) for pair, ahead in predictions)
+    inside = sum(1 for pair, ahead in predictions if pair.inside(ahead))
     return [
         f"{name}: median error {median(known):.0%}, largest {max(known):.0%}; "
         f"{inside} of {len(known)} inside their range."
@@ -127,11 +127,11 @@ def _verdict(name: str, predictions: Sequence[tuple[Pair, Prediction | None]]) -
 
 
 def _without_figures(pair: Pair) -> str:
-    """The cause of a failure may hold a path, so only its kind is given."""
+    """Say why a program has no figures. A failure's cause may hold a path, so give its kind."""
     assert pair.failure
     if pair.failure.kind == FailureKind.SKIPPED:
         return f"{pair.title}: skipped, as {pair.failure.cause}."
-    where = " on the emulator" * bool(pair.emulated)
+    where = " on the emulator" if pair.emulated else ""
     return f"{pair.title}: failed{where} ({pair.failure.kind})."
 
 
@@ -176,7 +176,7 @@ def _times(pairs: Sequence[Pair], basis: str, built_in: MachineProfile) -> Table
 
 def _counts(pairs: Sequence[Pair], basis: str) -> Table:
     def each(row: Summary, name: str) -> float:
-        """For a server, of 1,000 requests."""
+        """Return the count of a whole run or, for a server, of 1,000 requests."""
         total: int = getattr(row.counts, name) or 0
         return 1000 * total / row.counted_requests if row.counted_requests else total
 
@@ -185,7 +185,7 @@ def _counts(pairs: Sequence[Pair], basis: str) -> Table:
         real, copy = pair.reference, pair.emulated
         if real and copy and copy.ok and _counted_by_gramine(real):
             figures = [each(row, name) for name in ("eexit", "aex") for row in (real, copy)]
-            title = pair.title + ", 1,000 requests" * bool(real.counted_requests)
+            title = f"{pair.title}, 1,000 requests" if real.counted_requests else pair.title
             cells.append([title, *(f"{figure:,.0f}" for figure in figures)])
     headings = ["program", "EEXIT, Gramine>", "emulator>", "AEX, Gramine>", "emulator>"]
     note = f"Gramine's own statistics, {basis}, beside those of an emulated run."
@@ -205,17 +205,20 @@ def _prices(built_in: MachineProfile, own: MachineProfile) -> Table:
 def check_report(
     pairs: Sequence[Pair], machine: HostSurvey, built_in: MachineProfile, own: MachineProfile | None
 ) -> str:
-    """Markdown to send in. It names the CPU and the versions, but no path, user or host."""
+    """Return the Markdown to send in. It names the CPU and versions, but no path, user or host."""
     rows = [pair.reference for pair in pairs if pair.reference]
     basis = rows[0].basis if rows else UNKNOWN
-    lines = [_REHEARSAL] * any(row.rehearsed for row in rows) + machine_lines(rows)
+    lines = machine_lines(rows)
+    if any(row.rehearsed for row in rows):
+        lines.insert(0, _REHEARSAL)
     lines.append(
         f"CPU {machine.cpu.kind if machine.cpu else 'of unknown kind'}; an EPC of "
         f"{built_in.epc_size / MIB:,.0f} MB, {'with' if built_in.edmm else 'no'} EDMM, a "
         f"{'fast' if built_in.fast_clock else 'slow'} clock."
     )
     lines += [_without_figures(pair) for pair in pairs if pair.failure]
-    lines += ["Calibration failed."] * (not own)
+    if not own:
+        lines.append("Calibration failed.")
     every = [*rows, *(pair.emulated for pair in pairs if pair.emulated)]
     lines += dict.fromkeys(warning for row in every for warning in row.warnings)
     tables = [
@@ -223,7 +226,8 @@ def check_report(
         _times(pairs, basis, built_in),
         _counts(pairs, basis),
     ]
-    tables += [_prices(built_in, own)] if own else []
+    if own:
+        tables.append(_prices(built_in, own))
     parts = [
         "## exitcost hardware check\n",
         "".join(f"- {markdown_text(line)}\n" for line in lines),

@@ -45,7 +45,7 @@ def _line(row: Summary) -> list[str]:
 
 
 def machines_table(rows: Sequence[Summary]) -> Table | None:
-    """Of one workload, if there is a choice of machines or of sizes."""
+    """Tabulate the predictions for one workload, if there is a choice of machines or sizes."""
     profiles = {row.profile.name: row.profile for row in rows if row.profile}
     choice = len(profiles) > 1 or any(profile.sizes for profile in profiles.values())
     if not (choice and any(row.predicted for row in rows)):

@@ -18,7 +18,7 @@ UNKNOWN = "-"
 
 @dataclass(frozen=True)
 class Table:
-    """A heading that ends in `>` belongs to a column of numbers."""
+    """A table of text. A heading that ends in `>` belongs to a column of numbers."""
 
     title: str
     headings: Sequence[str]
@@ -27,11 +27,11 @@ class Table:
 
     @property
     def columns(self) -> list[tuple[str, bool]]:
-        """Each heading, and whether its column is aligned to the right."""
+        """Return each heading, and whether its column is aligned to the right."""
         return [(heading.removesuffix(">"), heading.endswith(">")) for heading in self.headings]
 
     def without_empty_columns(self) -> "Table":
-        """The table less the columns in which nothing is known."""
+        """Return the table without the columns in which nothing is known."""
         kept = [
             n
             for n in range(len(self.headings))
@@ -42,7 +42,7 @@ class Table:
 
 
 def seconds(value: float | None) -> str:
-    """Three significant digits, in a unit that suits."""
+    """Format a time with three significant digits, in the unit that suits it."""
     if value is None:
         return UNKNOWN
     if abs(value) < 0.0009995:
@@ -53,18 +53,14 @@ def seconds(value: float | None) -> str:
 
 
 def significant(value: float) -> str:
-    """Three digits or more, never with an exponent."""
-    return (
-        f"{value:,.0f}"
-        if abs(value) >= 99.95
-        else f"{value:.1f}"
-        if abs(value) >= 9.995
-        else f"{value:.2f}"
-    )
+    """Format a number with three digits or more, and never with an exponent."""
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
 
 
 def ratio(value: float | None, interval: Sequence[float] | None = None) -> str:
-    """A factor with its interval."""
+    """Format a factor with its interval, as in `1.74x [1.41, 2.35]`."""
     if value is None:
         return UNKNOWN
     if not interval or interval[0] == interval[1]:
@@ -75,14 +71,18 @@ def ratio(value: float | None, interval: Sequence[float] | None = None) -> str:
 
 
 def count(value: int | None) -> str:
-    """A count, which is not 0 when it is unknown."""
+    """Format a count. One that is not known is shown as a dash, and never as 0."""
     return UNKNOWN if value is None else f"{value:,}"
 
 
 def _verdict(row: Summary) -> str:
-    if not row.ok:
-        return "FLAKY" if row.flaky else "WRONG" if row.output_matches is False else row.status
-    return "same" if row.output_matches else "not compared" if row.runs else UNKNOWN
+    if row.ok and row.output_matches:
+        return "same"
+    if row.ok:
+        return "not compared" if row.runs else UNKNOWN
+    if row.flaky:
+        return "FLAKY"
+    return "WRONG" if row.output_matches is False else row.status
 
 
 def _evidence(row: Summary) -> str:
@@ -128,7 +128,7 @@ def _notes(rows: Sequence[Summary]) -> list[str]:
 
 
 def title_of(row: Summary) -> str:
-    """The workload and its size."""
+    """Name a row's workload, with the values of its knobs."""
     return f"{row.app} ({describe(row.knobs)})" if row.knobs else row.app
 
 
@@ -165,7 +165,7 @@ def _service_table(rows: Sequence[Summary], cpu: bool) -> Table:
 
 
 def results_table(rows: Sequence[Summary], *, cpu: bool = False) -> Table:
-    """The rows of one workload."""
+    """Tabulate the rows of one workload. `cpu` adds a column for CPU time."""
     if any(row.throughput for row in rows):
         return _service_table(rows, cpu)
     headings = [
@@ -198,7 +198,7 @@ def results_table(rows: Sequence[Summary], *, cpu: bool = False) -> Table:
 
 
 def metrics_table(rows: Sequence[Summary]) -> Table | None:
-    """What the workload reported itself, such as requests a second."""
+    """Tabulate what the workload reported itself, such as requests a second."""
     names = list(dict.fromkeys(name for row in rows for name in row.metrics))
     cells = [
         [
@@ -217,7 +217,7 @@ def metrics_table(rows: Sequence[Summary]) -> Table | None:
 
 
 def breakdown_table(row: Summary, rows: Sequence[Summary]) -> Table | None:
-    """Where the time of one SGX row goes."""
+    """Tabulate where the time of one SGX row goes."""
     if not (parts := breakdown(row, rows)):
         return None
     columns, headings = [parts], ["time>", "share>"]
@@ -234,45 +234,46 @@ def breakdown_table(row: Summary, rows: Sequence[Summary]) -> Table | None:
         for part in Part
     )
     cells = [line for line in lines if set(line[1:]) != {UNKNOWN}]
-    return Table(
-        f"Where the time{' of a request' * bool(row.throughput)} goes: "
-        f"{row.label}, {row.parts_basis}",
-        ["part", *headings],
-        cells,
-    )
+    time = "time of a request" if row.throughput else "time"
+    title = f"Where the {time} goes: {row.label}, {row.parts_basis}"
+    return Table(title, ["part", *headings], cells)
 
 
-def _at_startup(item: Recommendation) -> bool:
-    return item.gain_in == "startup"
+def _gain(item: Recommendation) -> str:
+    gain = ratio(item.gain, item.gain_ci)
+    return f"{gain} at start-up" if item.gain_in == "startup" else gain
+
+
+def _cpu_price(item: Recommendation) -> str:
+    price = seconds(item.cpu_price_s)
+    return f"+{price}" if (item.cpu_price_s or 0) > 0 else price
 
 
 def recommendations_table(tuning: TuningRecord) -> Table:
-    """A tuning's recommendations, best first, and Exitless whether or not it is one."""
+    """Tabulate a tuning's recommendations, best first, and Exitless whether or not it is one."""
     items = list(tuning.recommendations)
     recommended = len(items)
     if tuning.exitless not in items:
         items.append(tuning.exitless)
     cells, notes = [], []
     for number, item in enumerate(items):
-        cpu = item.cpu_price_s
         doubt = "unproven" if (item.gain or 0) > 1 + SMALLEST_GAIN else "no gain"
         verdict = "applied" if item.applied else "not applied" if number < recommended else doubt
         change = describe(item.settings)
         cells.append(
             [
                 change,
-                ratio(item.gain, item.gain_ci) + " at start-up" * _at_startup(item),
-                UNKNOWN if cpu is None else "+" * (cpu > 0) + seconds(cpu),
+                _gain(item),
+                _cpu_price(item),
                 "weaker" if item.security_price else "same",
                 verdict if item.status == Status.OK else item.status,
                 tuning.basis,
             ]
         )
-        withheld = (
-            verdict == "not applied" and item.security_price and "--allow-insecure applies it"
-        )
-        details = (item.reason, item.cause, item.caveat, item.security_price, withheld)
-        notes.append(f"{change}: {'; '.join(str(text) for text in details if text)}.")
+        details = [item.reason, item.cause, item.caveat, item.security_price]
+        if verdict == "not applied" and item.security_price:
+            details.append("--allow-insecure applies it")
+        notes.append(f"{change}: {'; '.join(filter(None, details))}.")
     if tuning.untried:
         untried = "; ".join(map(describe, tuning.untried))
         notes.append(f"There was no time for {untried}. --runs 7 lifts the limit.")
@@ -281,7 +282,7 @@ def recommendations_table(tuning: TuningRecord) -> Table:
 
 
 def tuning_verdict(tuning: TuningRecord) -> str:
-    """The answer in one sentence."""
+    """Say in a sentence or two what tuning gained."""
     before, after = map(ratio, tuning.slowdown)
     applied = [item for item in tuning.recommendations if item.applied]
     if not applied:
@@ -292,14 +293,15 @@ def tuning_verdict(tuning: TuningRecord) -> str:
     start = ratio(applied[0].gain, applied[0].gain_ci)
     if tuning.startup_speedup:
         start = ratio(tuning.startup_speedup, tuning.startup_speedup_ci)
-    if all(map(_at_startup, applied)):
+    if all(item.gain_in == "startup" for item in applied):
         return (
             f"Tuning makes it start {start} faster, {tuning.basis}. "
             f"Under load no safe change beat the noise: {after} native time, {tuning.basis}."
         )
     speedup = ratio(tuning.speedup, tuning.speedup_ci)
-    starts = f" It starts {start} faster." * any(map(_at_startup, applied))
-    return (
+    verdict = (
         f"Tuning makes it {speedup} faster: from {before} to {after} native time, {tuning.basis}."
-        + starts
     )
+    if any(item.gain_in == "startup" for item in applied):
+        verdict += f" It starts {start} faster."
+    return verdict

@@ -18,19 +18,19 @@ def _with_interval(
 ) -> str:
     if value is None:
         return UNKNOWN
-    return show(value) + (
-        f" [{show(ends[0])}, {show(ends[1])}]" if ends and ends[0] != ends[1] else ""
-    )
+    if not ends or ends[0] == ends[1]:
+        return show(value)
+    return f"{show(value)} [{show(ends[0])}, {show(ends[1])}]"
 
 
 def figure_text(judged: Judged) -> str:
-    """The figure that a target was judged by, with its interval."""
+    """Format the figure that a target was judged by, with its interval."""
     show = seconds if judged.figure in _IN_SECONDS else significant
     return _with_interval(show, judged.value, judged.interval)
 
 
 def targets_table(verdicts: Sequence[Judged], rows: Sequence[Summary]) -> Table | None:
-    """One line for each target and row."""
+    """Tabulate the verdicts, with one line for each target and row."""
     knobs = {row.config: describe(row.knobs) for row in rows}
     several = len({knobs[item.config] for item in verdicts}) > 1
     cells = [
@@ -46,13 +46,13 @@ def targets_table(verdicts: Sequence[Judged], rows: Sequence[Summary]) -> Table 
 
 
 def scaling_text(item: Scaling) -> str:
-    """In one phrase."""
+    """Put the fixed cost and the slowdown of further work in one phrase."""
     fixed = _with_interval(seconds, item.fixed_s, item.fixed_ci)
     return f"a fixed {fixed}, then {ratio(item.slowdown, item.slowdown_ci)} for further work"
 
 
 def scaling_table(items: Sequence[Scaling]) -> Table | None:
-    """The fixed cost apart from the slowdown of further work."""
+    """Tabulate the fixed cost apart from the slowdown of further work."""
     cells = [
         [
             f"{item.app} {item.label} {describe(item.other_knobs)}".strip(),
@@ -76,7 +76,7 @@ def _change(value: Change | None) -> str:
 
 
 def _names(comparisons: Sequence[Comparison]) -> list[str]:
-    """A row is named by its command and its knobs only where they tell it from another."""
+    """Name each row. A name has the command or the knobs only if they tell it from another."""
     commands, knobs = defaultdict(set), defaultdict(set)
     for item in comparisons:
         commands[item.app].add(item.command)
@@ -93,7 +93,7 @@ def _names(comparisons: Sequence[Comparison]) -> list[str]:
 
 
 def comparison_table(comparisons: Sequence[Comparison]) -> Table:
-    """New over old."""
+    """Tabulate how each figure changed from the old results to the new ones."""
     named = list(zip(_names(comparisons), comparisons, strict=True))
     cells = [
         [
