@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from benchmarks.common import scratch, show
-from exitcost.analysis.prediction import EXTRA_KINDS
+from exitcost.analysis.pooling import EXTRA_KINDS
 from exitcost.results.store import stored_records
 from exitcost.support.process import ProcessTree
 

@@ -1,1 +1,1 @@
-"""Pure functions from stored runs to rows, breakdowns and advice."""
+"""Turns stored runs into rows, breakdowns and predictions. Nothing here runs a program."""

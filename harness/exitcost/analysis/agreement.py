@@ -1,4 +1,4 @@
-"""Predictions beside what the predicted machine did."""
+"""Sets predictions beside what the predicted machine really did."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,13 +13,13 @@ from exitcost.results.runs import RunRecord
 
 @dataclass(frozen=True)
 class Pair:
-    """One program on the hardware and on the emulator, or why it has no figures."""
+    """One program on the hardware (`reference`) and on the emulator, or why it has no figures."""
 
     title: str
     reference: Summary | None = None
     emulated: Summary | None = None
     calibrated: Prediction | None = None
-    """From the emulated row too, but with the machine's own profile."""
+    """The emulated row's prediction with the machine's own calibrated profile."""
     failure: Failure | None = None
 
     @property
@@ -28,12 +28,12 @@ class Pair:
         return self.emulated.predicted if self.emulated else None
 
     def error(self, prediction: Prediction | None) -> float | None:
-        """As a share of the reference's slowdown."""
+        """Return the prediction's error as a share of the reference's slowdown."""
         slowdown = self.reference and self.reference.slowdown
         return prediction.slowdown / slowdown - 1 if prediction and slowdown else None
 
     def inside(self, prediction: Prediction | None) -> bool | None:
-        """Whether the reference's slowdown lies in its range."""
+        """Return whether the reference's slowdown lies in the prediction's range."""
         if not (prediction and self.reference and self.reference.slowdown):
             return None
         return prediction.range[0] <= self.reference.slowdown <= prediction.range[1]
@@ -42,7 +42,7 @@ class Pair:
 def predicted_for(
     profile: MachineProfile, row: Summary, runs: Iterable[RunRecord]
 ) -> Prediction | None:
-    """The row's prediction with other prices. Nothing is run."""
+    """Predict a row again with another machine's prices, from its stored runs."""
     own = (run for run in runs if run.configuration.baseline_key == row.baseline_key)
     repriced = (
         replace(run, configuration=run.configuration.model_copy(update={"profile": profile}))

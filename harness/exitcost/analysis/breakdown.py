@@ -1,4 +1,4 @@
-"""Where the time of an SGX run goes."""
+"""Divides the time of an SGX run among its causes."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,8 @@ from exitcost.analysis.summaries import siblings
 from exitcost.analysis.summary import Summary
 from exitcost.core.counts import Counts, Facts
 from exitcost.core.terms import Mode
-from exitcost.model.costs import Part, Parts, sgx_seconds
+from exitcost.model.costs import Part, Parts, enclaves_built, gramine_seconds, sgx_seconds
 from exitcost.model.machine_profile import MachineProfile
-from exitcost.model.software import gramine_seconds
 from exitcost.model.startup import enclave_pages
 
 PARTS = {
@@ -28,11 +27,11 @@ PREDICTED_PARTS = PARTS | {
     Part.STORE_BYPASS: "store bypass disabled",
     Part.MEMORY_ENCRYPTION: "memory encryption",
 }
-"""With those that only a prediction has, as the emulator does not charge for them."""
+"""A prediction has two more parts, which the emulator does not charge for."""
 
 
 def direct_twin(row: Summary, rows: Sequence[Summary]) -> Summary | None:
-    """The gramine-direct row that has the same manifest, SGX settings aside."""
+    """Return the gramine-direct row that has the same manifest apart from SGX settings."""
     wanted = row.settings.for_direct()
     return next(
         (other for other in siblings(row, rows, Mode.DIRECT) if other.settings == wanted), None
@@ -40,25 +39,24 @@ def direct_twin(row: Summary, rows: Sequence[Summary]) -> Summary | None:
 
 
 def _complete_counts(row: Summary, profile: MachineProfile) -> Counts:
-    """Gramine's own statistics count no pages, and give one total for all kinds of AEX."""
+    """Fill in what Gramine's own statistics lack: the pages, and the cause of each AEX."""
     counts, facts = row.counts, row.facts
     if counts.aex_by_cause:
         return counts
     total = counts.aex or 0
     signals = min(total, counts.sync_signals or 0)
     timer = min(total - signals, round(profile.timer_hz * (row.work_s or row.median_s or 0)))
-    pages = enclave_pages(row.settings, profile, facts.forks + (not facts.server), 0)
+    pages = enclave_pages(row.settings, profile, enclaves_built(facts), 0)
     causes = {"syscall": signals, "timer": timer, "first_touch": total - signals - timer}
     return counts.model_copy(update={"aex_by_cause": causes, "pages_added": pages.pages_added})
 
 
 def counted_requests(row: Summary) -> int:
-    """What a row's counts are divided by, to be those of one request or of one whole run."""
+    """Return what to divide a row's counts by, to get those of one request or one whole run."""
     return row.counted_requests if row.throughput and row.counted_requests else 1
 
 
-def counted_costs(row: Summary) -> Parts:
-    """The parts of an SGX row's `cost_s` that are counts times the profile's prices."""
+def _hardware_costs(row: Summary) -> Parts:
     assert row.profile
     parts = sgx_seconds(_complete_counts(row, row.profile), row.facts, row.profile.cost_us)
     return {part: seconds / counted_requests(row) for part, seconds in parts.items()}
@@ -70,8 +68,8 @@ def _software_costs(row: Summary) -> Parts:
 
 
 def modelled_s(row: Summary) -> float:
-    """What its counts and its trace say that SGX and Gramine add to `cost_s`. No clock is in it."""
-    return sum([*counted_costs(row).values(), *_software_costs(row).values()])
+    """Return the seconds that SGX and Gramine add to `cost_s`, from counts alone and no clock."""
+    return sum([*_hardware_costs(row).values(), *_software_costs(row).values()])
 
 
 def _hashing_s(facts: Facts) -> float:
@@ -79,7 +77,7 @@ def _hashing_s(facts: Facts) -> float:
 
 
 def breakdown(row: Summary, rows: Sequence[Summary]) -> Parts | None:
-    """Seconds for each part of a run, or of one request if the client tells its throughput.
+    """Return the seconds of each part of a run, or of one request if the throughput is known.
 
     Without a recorded run the parts are modelled, and `unexplained` is negative where they
     overlap, as they do on several cores.
@@ -98,7 +96,7 @@ def breakdown(row: Summary, rows: Sequence[Summary]) -> Parts | None:
         unseen = 0 if row.tools.direct_hashes_files else _hashing_s(facts) / counted_requests(row)
         seen = min(software[Part.FILES] - unseen, gap)
         software[Part.FILES], software[Part.LIBRARY_OS] = seen + unseen, gap - seen
-    priced = counted_costs(row)
+    priced = _hardware_costs(row)
     parts = {part: priced[part] + software[part] for part in PARTS}
     parts[Part.NATIVE] = native_s
     parts[Part.UNEXPLAINED] = row.cost_s - sum(parts.values())
@@ -106,7 +104,7 @@ def breakdown(row: Summary, rows: Sequence[Summary]) -> Parts | None:
 
 
 def largest_cost(parts: Parts) -> Part:
-    """The part that adds most to the native time."""
+    """Return the part that adds most to the native time."""
     return max(
         (p for p in parts if p not in (Part.NATIVE, Part.UNEXPLAINED)), key=parts.__getitem__
     )

@@ -1,4 +1,4 @@
-"""The owners of a run's exits and time, summed by process, file, function and system call."""
+"""Sums a run's exits and time by process, file, function or system call."""
 
 import os
 from collections import defaultdict
@@ -36,7 +36,7 @@ _GRAMINE_TASKS = {
 
 
 class Hotspot(NamedTuple):
-    """`calls` are the system calls that made exits."""
+    """The sum for one name. `calls` counts the system calls that made exits."""
 
     name: str
     eexit: int
@@ -45,7 +45,7 @@ class Hotspot(NamedTuple):
 
 
 def calling_frame(site: CallSite) -> Frame | None:
-    """The nearest outside libc and the standard library; in Python, the nearest Python one."""
+    """Return the nearest frame outside libc and the standard library, preferring Python frames."""
     own = [frame for frame in site.frames if frame.origin == Origin.PROGRAM]
     python = [frame for frame in site.frames if frame.line is not None]
     candidates = [frame for frame in own if frame.line is not None] or own or python
@@ -53,7 +53,7 @@ def calling_frame(site: CallSite) -> Frame | None:
 
 
 def function_of(site: CallSite) -> str:
-    """Or else words for what was at work in the program's place."""
+    """Name the program's function, or else say in brackets what ran in its place."""
     if frame := calling_frame(site):
         return str(frame)
     if runtime := [frame for frame in site.frames if frame.origin == Origin.RUNTIME]:
@@ -74,7 +74,7 @@ def function_of(site: CallSite) -> str:
 
 
 def function_names(sites: Iterable[CallSite]) -> Callable[[CallSite], str]:
-    """`function_of`, with the program or library added to any name that several have."""
+    """Return a `function_of` that adds the program or library to any name that several share."""
     modules = defaultdict(set)
     for frame in filter(None, map(calling_frame, sites)):
         modules[str(frame)].add(frame.module)
@@ -90,14 +90,14 @@ def function_names(sites: Iterable[CallSite]) -> Callable[[CallSite], str]:
 
 
 def file_of(site: CallSite) -> str:
-    """What has no file goes by its system call, so that the list still adds up."""
+    """Name the site's file. A site without one goes by its system call, so the list adds up."""
     if site.file:
         return site.file
     return f"(no file: {site.syscall})" if site.syscall else "(no system call)"
 
 
 def hotspots(sites: Iterable[CallSite], name_of: Callable[[CallSite], str]) -> list[Hotspot]:
-    """The most exits first, and then the most time."""
+    """Sum the sites by name, and sort them by exits and then by time, largest first."""
     groups = defaultdict(list)
     for site in sites:
         groups[name_of(site)].append(site)
@@ -106,7 +106,6 @@ def hotspots(sites: Iterable[CallSite], name_of: Callable[[CallSite], str]) -> l
 
 
 def total(name: str, sites: list[CallSite]) -> Hotspot:
-    """Of these sites."""
     return Hotspot(
         name,
         sum(site.eexit for site in sites),

@@ -1,18 +1,18 @@
-"""Pooling the runs of one configuration."""
+"""Collects the runs of one configuration into its row."""
 
 from collections import defaultdict
 from dataclasses import replace
 from statistics import median
 
-from exitcost.analysis.prediction import EXTRA_KINDS, Observations
-from exitcost.analysis.services import Service, middle, service_of
-from exitcost.analysis.summary import Summary
+from exitcost.analysis.summary import Service, Summary, middle, service_of
 from exitcost.core.counts import Counts, Served
 from exitcost.core.terms import RunKind, Status
-from exitcost.model.prediction import BUSY_SHARE
+from exitcost.core.usage import HostSpeed, MemorySample, Usage
+from exitcost.model.prediction import BUSY_SHARE, Baseline, Enclave, predict
 from exitcost.results.runs import Configuration, Outcome, RunRecord
 
-_COUNTS_KEPT = 101
+EXTRA_KINDS = (RunKind.SPEED, RunKind.STORE_BYPASS, RunKind.MEMORY)
+_ROUNDS_KEPT = 101
 _BUSY = (
     f"The machine was busy: other programs took {BUSY_SHARE:.0%} or more of its CPUs, "
     "so times may be off."
@@ -23,8 +23,62 @@ _CLIENT_LIMITED = (
 )
 
 
+class Observations:
+    """Collects what a prediction needs from the runs of one configuration."""
+
+    def __init__(self) -> None:
+        self.runs: dict[int, Usage] = {}
+        self._without_bypass: dict[int, Usage] = {}
+        self._busy: list[float] = []
+        self._speeds: list[HostSpeed] = []
+        self._memory: list[MemorySample] | None = None
+
+    def add(self, run: RunRecord) -> None:
+        outcome = run.outcome
+        if outcome.speed:
+            self._speeds.append(outcome.speed)
+        if run.kind == RunKind.MEMORY:
+            self._memory = outcome.memory
+        if not outcome.usage or run.round >= _ROUNDS_KEPT:
+            return
+        if run.kind == RunKind.RUN:
+            self.runs[run.round] = outcome.usage
+            self._busy.append(outcome.busy)
+        elif run.kind == RunKind.STORE_BYPASS:
+            self._without_bypass[run.round] = outcome.usage
+
+    def baseline(self) -> Baseline | None:
+        """Return what the native runs showed, or None if the extra runs were not stored."""
+        if not (self.runs and self._speeds):
+            return None
+        return Baseline(
+            self.runs, self._without_bypass, self._speeds, self._memory, median(self._busy)
+        )
+
+
+def with_prediction(row: Summary, own: Observations, native: Observations) -> Summary:
+    """Add a prediction for its profile's machine to an emulated or estimated row."""
+    baseline = native.baseline()
+    if not (baseline and row.profile and row.slowdown) or row.as_on_hardware:
+        return row
+    requests = row.counted_requests
+    enclave = Enclave(
+        row.evidence,
+        row.settings,
+        own.runs,
+        row.counts,
+        row.facts.for_requests(requests),
+        requests or 1,
+        row.sampled,
+    )
+    return row.model_copy(update={"predicted": predict(enclave, baseline, row.profile)})
+
+
 class Pool:
-    """Keeps numbers only, so that memory grows by a few floats for each run."""
+    """Collects the runs of one configuration.
+
+    It keeps only a few numbers of each, to save memory.
+    """
 
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
@@ -59,27 +113,37 @@ class Pool:
             return
         if kind in (RunKind.RUN, RunKind.ESTIMATE):
             earlier = self.failed.pop(run.round, None)  # it was run again, and now it works
-            self.mended += bool(earlier and earlier.status != Status.SKIPPED)
-        if kind == RunKind.STARTUP:
-            self.startups += filter(None, [outcome.wall_s])
-        elif kind == RunKind.RUN:
-            self.times.append(outcome.wall_s or 0)
-            self.busy.append(outcome.busy)
-            self.client_limited += outcome.client_limited
-            self.served += [_served(outcome)] if self.configuration.facts.server else []
-            self.compared &= bool(outcome.output_matches)
-            self.cpu += [] if outcome.cpu_s is None else [outcome.cpu_s]
-            self.startups += filter(None, [outcome.startup_s])
-            for name, value in outcome.metrics.items():
-                self.metrics[name].append(value)
-            if outcome.counts and len(self.counted) < _COUNTS_KEPT:
-                self.counted.append(outcome)
-        else:
+            if earlier and earlier.status != Status.SKIPPED:
+                self.mended += 1
+        if kind == RunKind.RUN:
+            self._add_timed(outcome)
+        elif kind != RunKind.STARTUP:
             self.apart[kind] = outcome
+        elif outcome.wall_s:
+            self.startups.append(outcome.wall_s)
         self.warnings.update(dict.fromkeys(outcome.warnings))
         self.varies.update(outcome.output_varies)
 
+    def _add_timed(self, outcome: Outcome) -> None:
+        self.times.append(outcome.wall_s or 0)
+        self.busy.append(outcome.busy)
+        if outcome.client_limited:
+            self.client_limited += 1
+        if self.configuration.facts.server:
+            self.served.append(_served(outcome))
+        if not outcome.output_matches:
+            self.compared = False
+        if outcome.cpu_s is not None:
+            self.cpu.append(outcome.cpu_s)
+        if outcome.startup_s:
+            self.startups.append(outcome.startup_s)
+        for name, value in outcome.metrics.items():
+            self.metrics[name].append(value)
+        if outcome.counts and len(self.counted) < _ROUNDS_KEPT:
+            self.counted.append(outcome)
+
     def summary(self) -> Summary:
+        """Return the row, still without the figures that need the native runs."""
         runs, wrong, warnings = len(self.times), len(self.wrong), list(self.warnings)
         if self.mended:
             warnings.append(_MENDED.format(self.configuration.label, self.mended))
@@ -98,19 +162,19 @@ class Pool:
             return Summary(
                 **known, failure=failure, output_matches=failed.output_matches, service=errors
             )
-        guess = self.apart.get(RunKind.ESTIMATE)
-        typical = sorted(self.counted, key=_exits)[len(self.counted) // 2 :]
-        counted = guess or self.apart.get(RunKind.COUNTS) or next(iter(typical), Outcome())
-        service = service_of([_served(guess)] if guess else self.served)
-        if apart := self.apart.get(RunKind.COUNTS):
-            service = service.model_copy(update={"eexits": service_of([_served(apart)]).eexits})
+        estimate, counting = self.apart.get(RunKind.ESTIMATE), self.apart.get(RunKind.COUNTS)
+        by_exits = sorted(self.counted, key=_exits) or [Outcome()]
+        counted = estimate or counting or by_exits[len(by_exits) // 2]
+        service = service_of([_served(estimate)] if estimate else self.served)
+        if counting:
+            service = service.model_copy(update={"eexits": service_of([_served(counting)]).eexits})
         return Summary(
             **known,
             service=service,
             counted_requests=counted.served.requests if counted.served else None,
-            median_s=guess.wall_s if guess else middle(self.times),
-            startup_s=guess.startup_s if guess else middle(self.startups),
-            estimate=guess.estimate if guess else None,
+            median_s=estimate.wall_s if estimate else middle(self.times),
+            startup_s=estimate.startup_s if estimate else middle(self.startups),
+            estimate=estimate.estimate if estimate else None,
             profile_summary=self.apart.get(RunKind.RECORDED, Outcome()).digest,
             cpu_s=middle(self.cpu),
             output_matches=True if self.times and self.compared else None,
@@ -129,4 +193,4 @@ def _served(outcome: Outcome) -> tuple[Served, int | None]:
 
 
 def _exits(outcome: Outcome) -> int:
-    return (outcome.counts and outcome.counts.eexit) or 0
+    return (outcome.counts or Counts()).eexit or 0

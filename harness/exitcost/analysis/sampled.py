@@ -1,4 +1,4 @@
-"""The parts of a timed row, from a recorded run beside it."""
+"""Gives a timed row its breakdown from the profile of a separate run."""
 
 from collections.abc import Mapping, Sequence
 from statistics import median
@@ -20,13 +20,13 @@ _ADDED = {
     Work.PAGING: Part.PAGING,
 }
 _LEAST_KEPT = 0.5
-"""A command's parts shrink no further for overlap: beyond that, it is the timings that disagree."""
+"""Overlap shrinks a command's parts to this share at most. Beyond it, the timings disagree."""
 
 
 def sampled_parts(
     seconds: Mapping[Work, float], cost_s: float, native_s: float, native: Usage
 ) -> Parts:
-    """They add up to `cost_s`. `native` is how a typical native run used the machine."""
+    """Turn sampled seconds into parts that add up to `cost_s`. `native` is a typical native run."""
     parts = dict.fromkeys(Part, 0.0)
     for work, part in _ADDED.items():
         parts[part] += seconds.get(work, 0)
@@ -50,12 +50,12 @@ def sampled_parts(
 def with_sampled_parts(
     row: Summary, runs: Sequence[Usage], native: Summary, native_runs: Sequence[Usage]
 ) -> Summary:
-    """The recorded run is scaled to the CPU time of the timed ones."""
-    digest = row.profile_summary
-    if not (digest and digest.cpu_s and row.cpu_s and row.cost_s and native.cost_s and native_runs):
+    """Add the breakdown to a row. The profiled run is scaled to the CPU time of the timed ones."""
+    found = row.profile_summary
+    if not (found and found.cpu_s and row.cpu_s and row.cost_s and native.cost_s and native_runs):
         return row
-    scale = row.cpu_s / median(run.requests for run in runs) / digest.cpu_s
-    seconds = {work: each * scale for work, each in digest.seconds.items()}
+    scale = row.cpu_s / median(run.requests for run in runs) / found.cpu_s
+    seconds = {work: each * scale for work, each in found.seconds.items()}
     typical = sorted(native_runs, key=lambda run: run.wall_s / run.requests)[len(native_runs) // 2]
     parts = sampled_parts(seconds, row.cost_s, native.cost_s, typical)
     return row.model_copy(update={"sampled": parts, "summary_scale": scale})

@@ -1,4 +1,4 @@
-"""Loading apart from working: how time grows with a knob that sets the size of the work."""
+"""Fits lines through sweeps: time against the size of the work, or of the enclave."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from exitcost.analysis.summaries import siblings
 from exitcost.analysis.summary import Summary
 from exitcost.core.terms import Mode
 from exitcost.support.files import digest
+from exitcost.support.sizes import PAGE
 
 _LEAST_GROWTH = 1.2
 """A knob is a size if the native time grows by this much over its values."""
@@ -17,7 +18,10 @@ _LEAST_GROWTH = 1.2
 
 @dataclass(frozen=True)
 class Scaling:
-    """`fixed_s` is the time at a size of nought, and `slowdown` that of all further work."""
+    """A line through one knob.
+
+    `fixed_s` is the time at size 0, and `slowdown` is that of all further work.
+    """
 
     app: str
     label: str
@@ -33,7 +37,7 @@ class Scaling:
 
 
 def along_knobs(rows: Sequence[Summary]) -> Iterator[tuple[str, list[Summary]]]:
-    """Each knob with good rows that differ in nothing but its number, in ascending order."""
+    """Yield each knob with the good rows that differ only in its value, in ascending order."""
     lines: dict[tuple[str, str], dict[float, Summary]] = defaultdict(dict)
     for row in (row for row in rows if row.ok):
         for knob, value in row.knobs.items():
@@ -47,25 +51,23 @@ def along_knobs(rows: Sequence[Summary]) -> Iterator[tuple[str, list[Summary]]]:
 
 
 def _rounds(row: Summary, rounds: int) -> list[float]:
-    """An estimate has the ends of its range in place of rounds."""
+    """Return the times of the first rounds. An estimate has none, so its range stands in."""
     if row.estimate:
         return [row.estimate.range_s[0], row.median_s or 0, row.estimate.range_s[1]]
     return row.times_s[:rounds]
 
 
 def _fit(knob: str, line: Sequence[Summary], natives: Sequence[Summary]) -> Scaling | None:
-    """A straight line through each round's times, and the usual estimator over the rounds."""
+    """Fit a straight line through each round's times, and take the median over the rounds."""
     first, sizes = line[0], [float(row.knobs[knob]) for row in line]
     rounds = min(row.runs for row in (*natives, *([] if first.estimate else line)))
     typical = [row.median_s or 0 for row in natives]
     if typical[-1] < _LEAST_GROWTH * typical[0]:
         return None
     times = zip(*(_rounds(row, rounds) for row in line), strict=True)
-    bases = (
-        [typical] * 3
-        if first.estimate
-        else list(zip(*(_rounds(n, rounds) for n in natives), strict=True))
-    )
+    bases = list(zip(*(_rounds(native, rounds) for native in natives), strict=True))
+    if first.estimate:
+        bases = [tuple(typical)] * 3
     ours, theirs = ([linear_regression(sizes, each) for each in some] for some in (times, bases))
     if min(fit.slope for fit in theirs) <= 0:
         return None
@@ -91,11 +93,10 @@ def _fit(knob: str, line: Sequence[Summary], natives: Sequence[Summary]) -> Scal
 
 
 def scalings(rows: Sequence[Summary]) -> list[Scaling]:
-    """For each mode and setting of a command that ends. A server's start-up is apart already."""
+    """Fit a line for each mode and setting. Servers are left out, as their time has no start-up."""
     found = []
-    for knob, line in along_knobs(
-        [r for r in rows if r.mode != Mode.NATIVE and not r.facts.server]
-    ):
+    commands = [row for row in rows if row.mode != Mode.NATIVE and not row.facts.server]
+    for knob, line in along_knobs(commands):
         natives = [native for row in line for native in siblings(row, rows, Mode.NATIVE)[:1]]
         if len(natives) == len(line) and (scaling := _fit(knob, line, natives)):
             found.append(scaling)
@@ -103,8 +104,30 @@ def scalings(rows: Sequence[Summary]) -> list[Scaling]:
 
 
 def load_curves(rows: Sequence[Summary]) -> list[tuple[str, list[list[Summary]]]]:
-    """For each server and knob that was swept, a line of rows for each mode and setting."""
+    """Return, for each server and swept knob, a line of rows for each mode and setting."""
     curves = defaultdict(list)
     for knob, line in along_knobs([row for row in rows if row.throughput and row.p99_s]):
         curves[line[0].app, knob, digest(line[0].knobs | {knob: None})].append(line)
     return [(knob, lines) for (_, knob, _), lines in curves.items()]
+
+
+@dataclass(frozen=True)
+class StartupLine:
+    """A least-squares line through (pages, seconds)."""
+
+    intercept_s: float
+    us_per_page: float
+    points: list[tuple[int, float]]
+
+
+def startup_line(rows: Sequence[Summary]) -> StartupLine | None:
+    """Fit the rows of one workload and kind of evidence, except those with EDMM or Exitless."""
+    plain = (
+        r for r in rows if r.ok and r.enclave_size and not r.rpc_threads and not r.settings.edmm
+    )
+    times = ((row, row.metrics.get("launch_s", row.startup_s)) for row in plain)
+    points = sorted(((row.enclave_size or 0) // PAGE, seconds) for row, seconds in times if seconds)
+    if len({pages for pages, _ in points}) < 2:
+        return None
+    slope, intercept = linear_regression([p for p, _ in points], [s for _, s in points])
+    return StartupLine(intercept, slope * 1e6, points)

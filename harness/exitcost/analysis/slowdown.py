@@ -1,4 +1,4 @@
-"""Setting a row against its native baseline."""
+"""Compares a row with its native baseline."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _FASTER = (
 
 
 def looks_time_limited(rows: Sequence[Summary], native: Summary) -> bool:
-    """Every mode takes the native time, although exits or a tracer must have slowed the server."""
+    """Return whether every mode took the native time, though exits or a trace slow a server."""
     native_s, facts = native.median_s, native.facts
     if native.throughput or native.format == 1 or not (facts.server and native_s):
         return False
@@ -35,12 +35,14 @@ def looks_time_limited(rows: Sequence[Summary], native: Summary) -> bool:
 
 
 def against(row: Summary, native: Summary | None, time_limited: bool) -> Summary:
-    """The row with its slowdown, where it can have one."""
+    """Return the row with its slowdown, if it can have one."""
     if not (native and row.cost_s and native.cost_s) or native.service.paced:
         return row
-    if time_limited or bool(row.throughput) != bool(native.throughput):
-        warnings = row.warnings + [_TIME_LIMITED] * time_limited
-        return row.model_copy(update={"time_limited": time_limited, "warnings": warnings})
+    if time_limited:
+        warnings = [*row.warnings, _TIME_LIMITED]
+        return row.model_copy(update={"time_limited": True, "warnings": warnings})
+    if bool(row.throughput) != bool(native.throughput):
+        return row
     slowdown, ratio = row.cost_s / native.cost_s, Ratio.of(row.costs_s, native.costs_s)
     interval: tuple[float, ...] | None = (1.0, 1.0)
     if row.estimate:
@@ -52,9 +54,9 @@ def against(row: Summary, native: Summary | None, time_limited: bool) -> Summary
         interval = ratio_interval(row.times_s, native.times_s)
     elif row is not native and ratio:
         slowdown, interval = ratio.value, ratio.interval
-    warnings = row.warnings + [_FASTER.format(row.label)] * (
-        slowdown < _TOO_FAST and max(interval or [0]) < 1
-    )
+    warnings = list(row.warnings)
+    if slowdown < _TOO_FAST and max(interval or [0]) < 1:
+        warnings.append(_FASTER.format(row.label))
     return row.model_copy(
         update={
             "slowdown": slowdown,

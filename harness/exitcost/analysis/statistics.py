@@ -14,13 +14,14 @@ SMALLEST_GAIN = 0.02
 FEWEST_RUNS = 7
 """The rounds that an open question gets at first, and then at each further look."""
 _LEVEL = 0.02
-"""One-sided. tests/test_tuner.py shows what all the `looks` at several moves add up to."""
+"""The one-sided level of a single test. tests/test_tuner.py checks the sum over all `looks`."""
 _LOOKS = 8
 _T_975 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
+"""Student's t by the number of values. scipy has it too, but would slow every command's start."""
 
 
 def _unlikely_wins(rounds: int, level: float) -> int:
-    """The most losses that a fair coin gives with at most this chance; -1 if it has none."""
+    """Return the most losses that a fair coin gives with at most this chance, or else -1."""
     chance = 0.0
     for losses in range(rounds + 1):
         ways = math.lgamma(rounds + 1) - math.lgamma(losses + 1) - math.lgamma(rounds - losses + 1)
@@ -30,7 +31,10 @@ def _unlikely_wins(rounds: int, level: float) -> int:
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """95% or more. Under six values no ranks are that sure, so Student's t widens them."""
+    """Return an interval that holds the median with a chance of 95% or more.
+
+    With under six values no two ranks are that sure, so Student's t widens the interval.
+    """
     ordered, count = sorted(values), len(values)
     if count in _T_975:
         reach = _T_975[count] * stdev(values) / math.sqrt(count)
@@ -41,34 +45,34 @@ def median_interval(values: Sequence[float]) -> tuple[float, float] | None:
 
 @dataclass(frozen=True)
 class Ratio:
-    """Of two figures, round by round. `ratios` are in ascending order."""
+    """The ratio of two figures, round by round. `ratios` are in ascending order."""
 
     ratios: Sequence[float]
 
     @classmethod
     def of(cls, values: Sequence[float], baseline: Sequence[float]) -> "Ratio | None":
-        """Over the rounds that both took part in; None if there are none."""
+        """Pair the rounds that both took part in. Return None if there are none."""
         ratios = sorted(a / b for a, b in zip(values, baseline, strict=False) if a > 0 and b > 0)
         return cls(ratios) if ratios else None
 
     @property
     def value(self) -> float:
-        """That of the typical round."""
+        """The median ratio."""
         return math.exp(median(map(math.log, self.ratios)))
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """For `value`."""
+        """The 95% interval of `value`."""
         ends = median_interval(list(map(math.log, self.ratios)))
-        return ends and (math.exp(ends[0]), math.exp(ends[1]))
+        return None if ends is None else (math.exp(ends[0]), math.exp(ends[1]))
 
     @property
     def proven(self) -> bool:
-        """Whether it is above 1 beyond noise, even if that is asked at every look."""
+        """Whether the ratio is above 1 beyond noise, even if that is asked at every look."""
         rank = _unlikely_wins(len(self.ratios), _LEVEL)
         return rank >= 0 and self.ratios[rank] > 1 and self.value > 1 + SMALLEST_GAIN
 
 
 def looks(runs: int) -> list[int]:
-    """The numbers of rounds at which an open question may be asked again."""
+    """Return the numbers of rounds after which an open question may be asked again."""
     return sorted({runs, *(max(runs, FEWEST_RUNS) * n for n in range(1, _LOOKS + 1))})

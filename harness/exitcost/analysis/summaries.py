@@ -1,11 +1,10 @@
-"""From raw runs to one row for each configuration."""
+"""Turns stored runs into one row for each configuration."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from exitcost.analysis.pooling import Pool
-from exitcost.analysis.prediction import with_prediction
+from exitcost.analysis.pooling import Pool, with_prediction
 from exitcost.analysis.sampled import with_sampled_parts
 from exitcost.analysis.slowdown import against, looks_time_limited
 from exitcost.analysis.summary import Summary
@@ -15,7 +14,7 @@ from exitcost.results.store import stores_in
 
 
 def summarise(runs: Iterable[RunRecord]) -> list[Summary]:
-    """Runs are pooled only if binary, inputs, manifest, Gramine, profile and host all agree."""
+    """Return the rows. Runs are pooled only if their configuration's `key` agrees."""
     pools: dict[tuple[str, str], Pool] = {}
     for run in runs:
         if (key := run.configuration.key) not in pools:
@@ -41,25 +40,25 @@ def summarise(runs: Iterable[RunRecord]) -> list[Summary]:
 
 
 def pick_rows(runs: Iterable[RunRecord], keys: Sequence[tuple[str, str]]) -> list[Summary]:
-    """The rows of these configurations and stages, in this order."""
+    """Return the rows of these configurations and stages, in this order."""
     rows = {row.key: row for row in summarise(runs)}
     return [rows[key] for key in keys]
 
 
 def siblings(row: Summary, rows: Iterable[Summary], mode: Mode) -> list[Summary]:
-    """The good rows of `mode` that were measured on the same workload and machine."""
+    """Return the good rows of `mode` that share a workload and a machine with `row`."""
     same = (other for other in rows if other.baseline_key == row.baseline_key)
     return [other for other in same if other.mode == mode and other.ok]
 
 
 SEARCH_STAGE = "search"
-"""The tuner's short trial runs, which are too few to report."""
+"""The stage of the tuner's short trials, whose runs are too few to report."""
 CONFIRM_STAGE = "confirm-"
-"""Starts the name of each of its confirmations, of which the last one stands."""
+"""The stages in which the tuner confirms a gain start with this. Only the last is shown."""
 
 
 def _without_remeasured(rows: Sequence[Summary]) -> list[Summary]:
-    """The last attempt at a row stands. An earlier native row stays while others divide by it."""
+    """Keep the last attempt at each row, and any earlier native row that is still a baseline."""
     last = Counter[tuple[str, str]]()
     for row in rows:
         last[row.config, row.first_stage] = max(last[row.config, row.first_stage], row.attempt)
@@ -73,7 +72,7 @@ def _without_remeasured(rows: Sequence[Summary]) -> list[Summary]:
 
 
 def presentable(rows: Iterable[Summary]) -> list[Summary]:
-    """The rows worth showing, with each workload's native, direct and SGX rows together."""
+    """Return the rows worth showing, with each workload's native, direct and SGX rows together."""
     shown = _without_remeasured([row for row in rows if row.first_stage != SEARCH_STAGE])
     last = {
         (row.series, row.basis): row.stage
@@ -87,20 +86,14 @@ def presentable(rows: Iterable[Summary]) -> list[Summary]:
     groups = {key: n for n, key in enumerate(dict.fromkeys(r.baseline_key for r in shown))}
 
     def order(row: Summary) -> tuple[object, ...]:
-        mode = list(Mode).index(row.mode)
-        return (
-            groups[row.baseline_key],
-            mode,
-            row.rpc_threads or 0,
-            row.enclave_size or 0,
-            row.label,
-        )
+        sizes = row.rpc_threads or 0, row.enclave_size or 0
+        return groups[row.baseline_key], list(Mode).index(row.mode), sizes, row.label
 
     return sorted(shown, key=order)
 
 
 def load_summaries(*folders: str | Path) -> list[Summary]:
-    """The presentable rows of these results folders.
+    """Return the presentable rows of these results folders.
 
     Nothing has shown that the native runs of two folders agree. So where they hold the same
     workload, the later folder counts as a further attempt, and keeps its own baseline.

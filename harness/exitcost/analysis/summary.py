@@ -1,13 +1,64 @@
-"""The row of one configuration."""
+"""The row that sums up the runs of one configuration."""
 
-from exitcost.analysis.services import PerRequest, Service, middle
-from exitcost.core.counts import Counts
+from collections.abc import Sequence
+from statistics import median
+
+from exitcost.core.counts import Counts, Served
 from exitcost.core.failure import Failure
+from exitcost.core.frozen import FrozenModel
 from exitcost.core.profile_summary import ProfileSummary
 from exitcost.core.terms import Evidence, Mode, Status
 from exitcost.model.costs import Part
 from exitcost.model.prediction import Prediction
 from exitcost.results.runs import Configuration, EstimateDetails
+
+
+class Service(FrozenModel):
+    """What a server's client reported, round by round.
+
+    A list is empty if the client did not report that figure.
+    """
+
+    requests: list[float] = []
+    throughputs: list[float] = []
+    p50s_s: list[float] = []
+    p99s_s: list[float] = []
+    errors: int | None = None
+    """The most errors in one run."""
+    eexits: list[float] = []
+    """The exits for one request."""
+    paced: bool = False
+
+
+class PerRequest(FrozenModel):
+    """The cost of one request. `added_s` is its time at this throughput, less the native time."""
+
+    eexit: float | None
+    added_s: float | None
+
+
+def middle(values: Sequence[float]) -> float | None:
+    """Return the median, or None if there are no values."""
+    return median(values) if values else None
+
+
+def service_of(runs: Sequence[tuple[Served, int | None]]) -> Service:
+    """Collect each run's report and its exits. A figure counts only if every run has it."""
+
+    def every(values: Sequence[float | None]) -> list[float]:
+        known = [value for value in values if value is not None]
+        return known if len(known) == len(values) else []
+
+    reports = [served for served, _ in runs]
+    return Service(
+        requests=every([served.requests for served in reports]),
+        throughputs=every([served.throughput for served in reports]),
+        p50s_s=every([served.p50_s for served in reports]),
+        p99s_s=every([served.p99_s for served in reports]),
+        errors=max((s.errors for s in reports if s.errors is not None), default=None),
+        eexits=[n / served.requests for served, n in runs if n is not None and served.requests],
+        paced=any(served.paced for served in reports),
+    )
 
 
 class Summary(Configuration):
@@ -41,7 +92,7 @@ class Summary(Configuration):
     startups_s: list[float] = []
     service: Service = Service()
     counted_requests: int | None = None
-    """Those of the run that `counts` are from."""
+    """The requests of the run that `counts` come from."""
     time_limited: bool = False
     added_s: float | None = None
     """`cost_s` less the native one."""
@@ -74,9 +125,9 @@ class Summary(Configuration):
         """What a breakdown and advice rest on. Hardware gives the time, but not its parts."""
         if not (self.as_on_hardware and self.profile and self.ok):
             return self.basis
-        kinds = self.counts.kinds_evidence
         counts = f"counts {self.counts_evidence}" if self.counts_evidence else "no counts"
-        counts += f", their kinds {kinds}" * bool(kinds)
+        if self.counts.kinds_evidence:
+            counts += f", their kinds {self.counts.kinds_evidence}"
         return f"time {self.basis}; {counts}; prices assumed from {self.profile.name}"
 
     @property
@@ -109,20 +160,19 @@ class Summary(Configuration):
 
     @property
     def per_request(self) -> PerRequest | None:
-        """For a server."""
+        if not self.facts.server:
+            return None
         added_s = self.added_s if self.throughput else None
-        return (
-            PerRequest(eexit=self.eexit_per_request, added_s=added_s) if self.facts.server else None
-        )
+        return PerRequest(eexit=self.eexit_per_request, added_s=added_s)
 
     @property
     def costs_s(self) -> list[float]:
-        """What is compared, round by round: the time of one request if known, or else of a run."""
+        """The time in each round: of one request if that is known, or else of the whole run."""
         return [1 / rate for rate in self.service.throughputs if rate] or self.times_s
 
     @property
     def cost_s(self) -> float | None:
-        """The typical one of `costs_s`."""
+        """The median of `costs_s`."""
         return 1 / self.throughput if self.throughput else self.median_s
 
     @property

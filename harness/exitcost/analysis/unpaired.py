@@ -1,4 +1,4 @@
-"""The slowdown as format 1 gave it, which its results keep: a ratio of medians, bootstrapped."""
+"""The interval that results of format 1 keep: a bootstrap of the ratio of medians."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ RESAMPLES = 4000
 
 
 def _resampled_medians(values: Sequence[float], random: np.random.Generator) -> NDArray[np.float64]:
-    """The bootstrap of the median, at a cost that does not grow with the sample.
+    """Bootstrap the median, at a cost that does not grow with the sample.
 
     The k-th smallest of n uniform draws has a beta distribution, so the middle of a resample can
     be drawn without the rest of it.
@@ -23,7 +23,7 @@ def _resampled_medians(values: Sequence[float], random: np.random.Generator) -> 
 
 
 def ratio_interval(times: Sequence[float], baseline: Sequence[float]) -> tuple[float, float] | None:
-    """A 95% bootstrap interval for the ratio of medians. One run alone has none."""
+    """Return a 95% bootstrap interval for the ratio of medians, or None for a single run."""
     if min(len(times), len(baseline)) < 2:
         return None
     random = np.random.default_rng(0)

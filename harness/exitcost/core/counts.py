@@ -75,7 +75,7 @@ class Facts(FrozenModel):
     tuning_variables: dict[str, str] = {}
     host_slowness: float = 1.0
     refitted: bool = False
-    """Whether these figures go with the second column of prices in model/software.py."""
+    """Whether these figures go with the second column of prices in model/costs.py."""
     requests: int | None = None
     """Of a server: those that the traced load completed, if its client tells."""
     load_s: float | None = None

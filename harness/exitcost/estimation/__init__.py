@@ -1,1 +1,1 @@
-"""What a native trace says of a run under Gramine."""
+"""Estimates a run under Gramine from a native trace."""

@@ -1,4 +1,4 @@
-"""Predicting exits and time from a native trace. docs/estimate.md gives the model and its error."""
+"""Estimates exits and time from a native trace. docs/estimate.md gives the model and its error."""
 
 from collections import Counter
 
@@ -13,15 +13,15 @@ from exitcost.host.machine import usable_cores
 from exitcost.manifests.checks import check_enclave
 from exitcost.manifests.sizing import LARGEST_ENCLAVE, memory_needed, safe_size, stack_hazard
 from exitcost.manifests.source import Protection
+from exitcost.model.costs import added_seconds, enclaves_built
 from exitcost.model.machine_profile import MachineProfile
-from exitcost.model.software import added_seconds
 from exitcost.model.startup import enclave_pages, startup_seconds
 from exitcost.results.runs import EstimateDetails, Outcome
 from exitcost.support.sizes import MIB, PAGE
 from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.syscalls import dispensable, troublesome
 
-LIBRARY_OS_TOUCHES = 2 * MIB
+_LIBRARY_OS_TOUCHES = 2 * MIB
 _LIBRARY_OS_CHANGES = 6 * MIB
 SPREAD = 1.5
 """The range is the added time divided and multiplied by this."""
@@ -30,17 +30,17 @@ _NEVER_EXITLESS = ("futex", "sched_yield")
 
 
 def _checkpoint_bytes(footprint: Footprint, settings: Settings) -> int:
-    """To fork, Gramine maps 64 MB, or halves that until it fits with room to spare."""
+    """Return what Gramine maps to fork: 64 MB, halved until it fits with room to spare."""
     size = 64 * MIB
     while size > MIB and 1.75 * size > settings.enclave_size - footprint.memory:
         size //= 2
     return size
 
 
-def _touched_pages(footprint: Footprint, settings: Settings) -> int:
-    """Gramine zeroes each mapping. Pages are used again, unless EDMM has removed them."""
+def _touched_pages(footprint: Footprint, settings: Settings, enclaves: int) -> int:
+    """Count first touches. Gramine zeroes each mapping, and reuses pages unless EDMM is on."""
     events, checkpoint = footprint.timed.events, _checkpoint_bytes(footprint, settings)
-    own = (LIBRARY_OS_TOUCHES + settings.stack_size) * (events["fork"] + (not footprint.load))
+    own = (_LIBRARY_OS_TOUCHES + settings.stack_size) * enclaves
     if settings.edmm:
         mapped = events["mapped_bytes"] - events["lazy_bytes"] + events["remapped_bytes"]
         return (own + mapped + events["fork"] * checkpoint) // PAGE
@@ -48,11 +48,11 @@ def _touched_pages(footprint: Footprint, settings: Settings) -> int:
     return min(touched, settings.enclave_size * (1 + events["fork"])) // PAGE
 
 
-def _changed_pages(footprint: Footprint, settings: Settings) -> int:
-    """Those that EDMM restricts or removes."""
+def _changed_pages(footprint: Footprint, settings: Settings, enclaves: int) -> int:
+    """Count the pages that EDMM restricts or removes."""
     events, checkpoint = footprint.timed.events, _checkpoint_bytes(footprint, settings)
-    own = _LIBRARY_OS_CHANGES * (events["fork"] + (not footprint.load))
-    return (own + events["changed_bytes"] + events["fork"] * checkpoint) // PAGE * settings.edmm
+    own = _LIBRARY_OS_CHANGES * enclaves
+    return (own + events["changed_bytes"] + events["fork"] * checkpoint) // PAGE
 
 
 def _check_fit(footprint: Footprint, settings: Settings, profile: MachineProfile) -> None:
@@ -100,13 +100,17 @@ def estimate(
     native_s: float,
     facts: Facts,
 ) -> Outcome:
-    """The counts that the trace implies, and the native time plus their price. May be refused."""
+    """Return the counts that the trace implies, and the native time plus their price.
+
+    Raise `Refused` if the program would not fit these settings.
+    """
     _check_fit(footprint, settings, profile)
     ocalls = every = count_ocalls(footprint, protection, settings, facts)
     if settings.rpc_threads:
         ocalls = Counter({kind: ocalls[kind] for kind in _NEVER_EXITLESS})
-    exits, enclaves = ocalls.total(), facts.forks + (not facts.server)
-    pages = enclave_pages(settings, profile, enclaves, _touched_pages(footprint, settings))
+    exits, enclaves = ocalls.total(), enclaves_built(facts)
+    touched = _touched_pages(footprint, settings, enclaves)
+    pages = enclave_pages(settings, profile, enclaves, touched)
     causes = pages.aex_by_cause | {"syscall": facts.raw_syscalls}
     calls = {
         "eenter": exits + facts.raw_syscalls + facts.threads_started + 5 * enclaves,
@@ -115,11 +119,13 @@ def estimate(
         "exitless_calls": every.total() - exits,
         "aex_by_cause": causes,
         "processes": enclaves,
-        "edmm_changed": _changed_pages(footprint, settings),
+        "edmm_changed": _changed_pages(footprint, settings, enclaves) if settings.edmm else 0,
     }
     added_s = added_seconds(pages.model_copy(update=calls), facts, profile.cost_us)
     startup_s = startup_seconds(settings, profile, facts.host_slowness)
-    running_s = max(0.0, native_s + added_s - startup_s * (not facts.server))
+    running_s = native_s + added_s
+    if not facts.server:
+        running_s = max(0.0, running_s - startup_s)
     causes["timer"] = round(profile.timer_hz * running_s)
     counts = pages.model_copy(update=calls | {"aex": sum(causes.values())})
     added_s = added_seconds(counts, facts, profile.cost_us)

@@ -1,4 +1,4 @@
-"""The figures from a trace that results keep, for the breakdown and the advice."""
+"""Gathers the figures from a trace that results keep for the breakdown and the advice."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ _REFERENCE_NS_PER_BYTE = 2.1
 
 @cache
 def host_slowness() -> float:
-    """Time for scalar code here, relative to the machine that the model was fitted on.
+    """Return the time of scalar code here, relative to the machine that the model was fitted on.
 
     MD5 stands in for Gramine's SHA-256, since neither uses the CPU's hashing instructions.
     """
@@ -36,7 +36,7 @@ def _size(path: str, use: FileUse) -> int:
 
 
 def file_uses(footprint: Footprint, settings: Settings) -> dict[str, FileUse]:
-    """The timed traffic to each file as it would be under Gramine, with these settings."""
+    """Return the timed traffic to each file as it would be under Gramine with these settings."""
     uses = dict(footprint.timed.files)
     uses.pop("/etc/ld.so.cache", None)
     for source in () if footprint.load else python_sources(footprint):
@@ -58,7 +58,7 @@ def file_uses(footprint: Footprint, settings: Settings) -> dict[str, FileUse]:
 
 
 def trusted_chunks(path: str, use: FileUse) -> tuple[int, int]:
-    """The chunks of a trusted file that are read, and the bytes that are hashed.
+    """Return the chunks of a trusted file that are read, and the bytes that are hashed.
 
     Each process hashes the whole file twice on first sight, and then every chunk that it touches.
     """
@@ -72,7 +72,7 @@ def trusted_chunks(path: str, use: FileUse) -> tuple[int, int]:
 def gather_facts(
     staged: StagedWorkload, footprint: Footprint, protection: Protection, settings: Settings
 ) -> Facts:
-    """Counts are those of the timed part: for a server, its load phase."""
+    """Gather the facts of the timed part, which for a server is its load phase."""
     uses, events = file_uses(footprint, settings), footprint.timed.events
     hashed = {
         path: trusted_chunks(path, uses[path])[1] for path in uses.keys() & protection.trusted
@@ -81,15 +81,20 @@ def gather_facts(
     libraries = {os.path.basename(path).partition(".so")[0] for path in footprint.read}
     compiles = not (footprint.load or settings.get(PYTHON_BYTECODE))
     sources = python_sources(footprint) if compiles else ()
+    fork_bytes, hashed_bytes = events["fork_bytes"], sum(hashed.values())
+    if not settings.edmm:
+        fork_bytes += events["fork_reserved_bytes"]
+    if settings:
+        fork_bytes += events["fork"] * settings.stack_size
+    if hashed:
+        hashed_bytes += events["fork_file_bytes"]
     return Facts(
         server=staged.workload.server is not None,
         traced=footprint.traced,
         threads=footprint.threads,
         threads_started=events["thread"],
         forks=events["fork"],
-        fork_bytes=events["fork_bytes"]
-        + events["fork_reserved_bytes"] * (not settings.edmm)
-        + events["fork"] * settings.stack_size * bool(settings),
+        fork_bytes=fork_bytes,
         mapped_bytes=events["mapped_bytes"],
         peak_bytes=min(events["peak_bytes"], settings.enclave_size * (1 + events["fork"])),
         opens_again=events["open_again"],
@@ -106,7 +111,7 @@ def gather_facts(
         + events["stream_read"]
         + events["stream_write"],
         io_bytes=sum(moved.values()) + events["stream_bytes"],
-        hashed_bytes=sum(hashed.values()) + events["fork_file_bytes"] * bool(hashed),
+        hashed_bytes=hashed_bytes,
         trusted_reads=sum(uses[path].reads for path in hashed),
         hashed_data_bytes=sum(hashed[path] for path in hashed.keys() & protection.data),
         encrypted_bytes=sum(moved[path] for path in moved.keys() & protection.encrypted),

@@ -1,4 +1,4 @@
-"""The OCALLs that Gramine makes for a trace, under the names that the emulator counts them by."""
+"""Counts the OCALLs that Gramine would make for a trace, under the emulator's names for them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,12 +8,13 @@ from exitcost.core.settings import Settings
 from exitcost.estimation.facts import file_uses, trusted_chunks
 from exitcost.manifests.files import python_sources
 from exitcost.manifests.source import Protection
+from exitcost.model.costs import enclaves_built
 from exitcost.support.sizes import KIB, PAGE
 from exitcost.tracing.footprint import Activity, Footprint, chunks
 
 _OPEN = Counter(open=1, fstat=1, close=1)
 _RECORD = Counter(write=1, read=2)
-"""Of TLS: the reader takes its header and then its body."""
+"""One TLS record, of which the reader takes first the header and then the body."""
 
 # These are the emulator's counts for programs that do nothing else.
 _PIPE = Counter(
@@ -25,7 +26,7 @@ _START = Counter(
     listen=5, accept=4, connect=4, shutdown=4, mmap=3, gettime=3, poll=2,
 )  # fmt: skip
 _OWN_LIBC = Counter(pread=24, open=12, fstat=8)
-"""Gramine's is larger than the host's, and is searched for without the linker's cache."""
+"""Gramine's libc is larger than the host's, and is searched for without the linker's cache."""
 _FORK = Counter(
     read=190, write=96, close=10, cpuid=10, fsetnonblock=10, exit=10, poll=10, recv=10, send=10,
     clone_thread=9, futex=9, accept=7, connect=7, listen=6, shutdown=5, mmap=3, gettime=2,
@@ -70,7 +71,7 @@ _FOR_CALLS = {
 }
 
 Terms = Iterator[tuple[int, Counter[str]]]
-"""How often, and the OCALLs of each time."""
+"""Pairs of how often something happens, and the OCALLs that it makes each time."""
 
 
 def _calls(activity: Activity) -> Terms:
@@ -82,8 +83,8 @@ def _calls(activity: Activity) -> Terms:
 
 
 def _edmm(activity: Activity, facts: Facts) -> Terms:
-    """The host takes part in removing pages and in restricting them."""
-    yield facts.forks + (not facts.server), Counter(edmm=80)
+    """Yield the OCALLs by which the host takes part in removing and restricting pages."""
+    yield enclaves_built(facts), Counter(edmm=80)
     yield facts.threads_started, Counter(edmm=15)
     yield activity.calls["munmap"], Counter(edmm=2)
     yield activity.calls["mprotect"], Counter(edmm=1)
@@ -106,11 +107,13 @@ def _files(footprint: Footprint, protection: Protection, settings: Settings) -> 
 def count_ocalls(
     footprint: Footprint, protection: Protection, settings: Settings, facts: Facts
 ) -> Counter[str]:
-    """For the timed part of a run, without Exitless."""
+    """Count the OCALLs of the timed part of a run, as they would be without Exitless."""
     total: Counter[str] = Counter()
+    if not footprint.load:
+        total.update(_START)
+    if any("/libc.so" in path for path in footprint.timed.files):
+        total.update(_OWN_LIBC)
     for times, ocalls in (
-        (not footprint.load, _START),
-        (any("/libc.so" in path for path in footprint.timed.files), _OWN_LIBC),
         (facts.pipes, _PIPE),
         (facts.fork_bytes // PAGE, _RECORD),
         (chunks(footprint.timed.events["fork_file_bytes"]), Counter(pread=1)),

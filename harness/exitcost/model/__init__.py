@@ -1,1 +1,1 @@
-"""What an enclave costs: counts and a machine profile in, seconds by part out."""
+"""Turns counts and a machine's prices into the seconds that an enclave costs."""

@@ -1,4 +1,4 @@
-"""What SGX hardware charges. The estimate, the breakdown and the tuner all read this one table."""
+"""What SGX and Gramine charge. The estimate, the breakdown and the tuner all read these tables."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ Price = Annotated[float, Field(ge=0, le=100_000, strict=True)]
 
 @dataclass(frozen=True)
 class Per(Generic[Source]):
-    """A price is paid for each of `amount`, and goes to `part`."""
+    """Says that a price is paid `amount` times, and that the cost belongs to `part`."""
 
     part: Part
     amount: Callable[[Source], float]
@@ -69,13 +69,58 @@ class Prices(FrozenModel):
     edmm_change: Annotated[Price, Per(Part.PAGING, lambda c: c.edmm_changed)] = 0
 
 
+def enclaves_built(facts: Facts) -> int:
+    """Return how many enclaves the timed part builds. A server's first is there before its load."""
+    return facts.forks if facts.server else facts.forks + 1
+
+
 def sgx_seconds(counts: Counts, facts: Facts, prices: Prices) -> Parts:
-    """What the hardware charges for these counts. Enclaves after the first are built for forks."""
+    """Return what the hardware charges for these counts.
+
+    Enclaves after the first count as forks.
+    """
     parts = dict.fromkeys(Part, 0.0)
     for name, field in Prices.model_fields.items():
         per: Per[Counts] = field.metadata[-1]
         parts[per.part] += getattr(prices, name) * per.amount(counts) / 1e6
-    first = not facts.server
-    parts[Part.FORK] = parts[Part.STARTUP] * (1 - first / max(1, first + facts.forks))
+    first_share = 0 if facts.server else 1 / enclaves_built(facts)
+    parts[Part.FORK] = parts[Part.STARTUP] * (1 - first_share)
     parts[Part.STARTUP] -= parts[Part.FORK]
     return parts
+
+
+# Gramine's own prices in microseconds, on a host whose slowness is 1. The first of each pair is
+# for stored results from before the model was refitted, which must keep their figures.
+_SOFTWARE: list[tuple[tuple[float, float], Per[Facts]]] = [
+    ((110_000, 80_000), Per(Part.LIBRARY_OS, lambda f: 0 if f.server else 1)),
+    ((0.8, 0.8), Per(Part.LIBRARY_OS, lambda f: f.syscalls)),
+    ((8.0, 14.0), Per(Part.LIBRARY_OS, lambda f: f.raw_syscalls)),
+    ((0, 850), Per(Part.LIBRARY_OS, lambda f: f.pipes + f.threads_started)),
+    ((0.045, 0.04), Per(Part.LIBRARY_OS, lambda f: f.pipe_bytes)),
+    ((0, 48), Per(Part.LIBRARY_OS, lambda f: f.opens_again)),
+    ((0.0001, 0.000015), Per(Part.LIBRARY_OS, lambda f: f.mapped_bytes)),
+    ((0, 0.0004), Per(Part.LIBRARY_OS, lambda f: f.peak_bytes)),
+    ((0.3, 0.18), Per(Part.LIBRARY_OS, lambda f: f.compiled_bytes)),
+    ((0.009, 0.0133), Per(Part.FILES, lambda f: f.hashed_bytes)),
+    ((150.0, 0), Per(Part.FILES, lambda f: f.trusted_reads)),
+    ((0.035, 0.035), Per(Part.FILES, lambda f: f.encrypted_bytes)),
+    ((190_000, 150_000), Per(Part.FORK, lambda f: f.forks)),
+    ((0.045, 0.015), Per(Part.FORK, lambda f: f.fork_bytes)),
+]
+_EXITLESS_CALL_US = 1.5
+
+
+def gramine_seconds(counts: Counts, facts: Facts) -> Parts:
+    """Return the time that Gramine's own code takes, with or without SGX."""
+    parts = dict.fromkeys(Part, 0.0)
+    parts[Part.LIBRARY_OS] = counts.exitless_calls * _EXITLESS_CALL_US
+    for (earlier, refitted), per in _SOFTWARE:
+        parts[per.part] += (refitted if facts.refitted else earlier) * per.amount(facts)
+    return {part: us * facts.host_slowness / 1e6 for part, us in parts.items()}
+
+
+def added_seconds(counts: Counts, facts: Facts, prices: Prices) -> float:
+    """Return all that the model adds to the native time."""
+    return sum(
+        [*sgx_seconds(counts, facts, prices).values(), *gramine_seconds(counts, facts).values()]
+    )

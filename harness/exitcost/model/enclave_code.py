@@ -9,14 +9,14 @@ from exitcost.core.usage import HostSpeed, MemorySample, Visits
 
 BYPASS_GUESSED = "Store bypass is a guess"
 _TYPICAL_BYPASS, _TYPICAL_DOUBT = 0.06, 4.0
-"""Of a program that could not be measured, as a share of the histogram probe's penalty."""
+"""A program that could not be measured gets this share of the histogram probe's penalty."""
 _MISS_NS, _STREAM_MISS_NS, _STREAM_PAGE_NS = 60, 10, 330
-"""What a scattered visit to a page stalls for, what a scan's does, and the scan of the page."""
+"""The stall of a scattered visit to a page, that of a scan's visit, and the time to scan it."""
 
 
 @dataclass(frozen=True)
 class Amount:
-    """A figure with its range, and why that is wider than usual."""
+    """A figure with its range. `note` says why the range is wider than usual."""
 
     value: float
     low: float
@@ -25,11 +25,9 @@ class Amount:
 
     @classmethod
     def within(cls, value: float, factor: float, noise: float = 0) -> "Amount":
-        """Off by up to `factor` either way, and by `noise` besides."""
-        down, up = (
-            math.hypot(value - value / factor, noise),
-            math.hypot(value * (factor - 1), noise),
-        )
+        """Return a figure that may be off by `factor` either way, and by `noise` besides."""
+        down = math.hypot(value - value / factor, noise)
+        up = math.hypot(value * (factor - 1), noise)
         return cls(value, max(0, value - down), value + up)
 
     def __mul__(self, factor: float) -> "Amount":
@@ -37,7 +35,10 @@ class Amount:
 
 
 def noise_of(values: Sequence[float], usual: float) -> float:
-    """About how far their median may be off. Too few to tell are each off by at least `usual`."""
+    """Return about how far the median may be off.
+
+    With under five values, each is taken to be off by at least `usual`.
+    """
     middle = median(values)
     each = 2.5 * median(abs(value - middle) for value in values)
     return max(each, usual if len(values) < 5 else 0) / math.sqrt(len(values))
@@ -46,7 +47,7 @@ def noise_of(values: Sequence[float], usual: float) -> float:
 def store_bypass(
     penalties: Sequence[float], noise: float, host: Sequence[HostSpeed], target: float
 ) -> Amount:
-    """From the program's penalties under SSBD here, scaled by the probe's there and here."""
+    """Scale the program's penalty under SSBD here by the probe's penalty there and here."""
     probed = [each.store_bypass for each in host if each.store_bypass]
     problem = next(filter(None, (each.store_bypass_problem for each in host)), None)
     if probed and median(probed) < 1.2:  # as under some hypervisors
@@ -63,14 +64,14 @@ def store_bypass(
 
 
 def _stalled(visits: Visits) -> float:
-    """How like a loop of random reads the process is, from 0 to 1."""
+    """Return how much the process resembles a loop of random reads, from 0 to 1."""
     if visits.scattered:
         return _MISS_NS / (_MISS_NS + visits.gap_ns)
     return _STREAM_MISS_NS / (_STREAM_PAGE_NS + visits.gap_ns)
 
 
 def _random_reads(table: Mapping[int, float], working_set: int) -> float:
-    """Straight lines between the table's points, against the logarithm of size."""
+    """Interpolate linearly in the table, against the logarithm of the size."""
     below = max((size for size in table if size <= working_set), default=None)
     above = min((size for size in table if size > working_set), default=None)
     if not (below and above):
@@ -80,7 +81,7 @@ def _random_reads(table: Mapping[int, float], working_set: int) -> float:
 
 
 def memory_encryption(samples: Sequence[MemorySample], table: Mapping[int, float]) -> float:
-    """From how scattered its accesses are, and what random reads of as much memory cost."""
+    """Return its cost, from how scattered the accesses are and what random reads cost."""
     added = sum(
         each.user_s * _stalled(each.visits) * (_random_reads(table, each.working_set) - 1)
         for each in samples
@@ -90,7 +91,10 @@ def memory_encryption(samples: Sequence[MemorySample], table: Mapping[int, float
 
 
 def swaps_a_second(samples: Sequence[MemorySample], epc_size: int) -> float:
-    """Visits to pages outside the EPC in a second of user time here, if all are as likely."""
+    """Return the visits to pages outside the EPC per second of user time here.
+
+    Every page of the working set is taken to be equally likely.
+    """
     swaps = sum(
         each.user_s
         * max(0, 1 - epc_size / each.working_set)

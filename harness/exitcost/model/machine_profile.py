@@ -13,7 +13,7 @@ from exitcost.support.sizes import MIB, parse_size
 from exitcost.support.text import load_model
 
 DEFAULT_PROFILE = "auto"
-"""On SGX hardware the profile that fits the machine, and elsewhere `_USUAL`."""
+"""This means the profile that fits the machine on SGX hardware, and `_USUAL` elsewhere."""
 _USUAL = "icelake"
 _FOLDER = Path(__file__).parent / "profiles"
 
@@ -60,13 +60,13 @@ class MachineProfile(FrozenModel):
     """Whether it only stands in for a choice that the user did not make."""
 
     def numbers(self, *, exclude_defaults: bool = False) -> Json:
-        """All that affects a run, as results record it. Keys leave out the defaults."""
+        """Return all that affects a run, as results store it. Cache keys leave out the defaults."""
         notes = {"description", "sources", "calibrated_on", "automatic"}
         return self.model_dump(mode="json", exclude=notes, exclude_defaults=exclude_defaults)
 
 
 class _ProfileFile(MachineProfile):
-    """`like` names a built-in profile that gives all that the file leaves out."""
+    """A profile as a file has it. `like` names a built-in one that gives whatever is left out."""
 
     like: str | None = None
 
@@ -84,7 +84,7 @@ class _ProfileFile(MachineProfile):
 
 
 def _over(name: str, own: _ProfileFile) -> dict[str, object]:
-    """Prices and their sources are taken one by one, and each source says that it is borrowed."""
+    """Lay a file's values over a built-in profile, price by price, and mark what is borrowed."""
     base = load_machine_profile(name)
     borrowed = {
         key: f"Assumed equal to {name}" if "Assumed" not in text else text
@@ -100,12 +100,12 @@ def _over(name: str, own: _ProfileFile) -> dict[str, object]:
 
 
 def profile_names() -> list[str]:
-    """The profiles that ship with exitcost."""
+    """Return the names of the profiles that ship with exitcost."""
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
 def load_machine_profile(name: str | Path = DEFAULT_PROFILE) -> MachineProfile:
-    """A built-in profile by name, or a user's file by path."""
+    """Load a built-in profile by its name, or a user's file by its path."""
     key = str(name).strip().lower()
     if key == DEFAULT_PROFILE:
         return load_machine_profile(_USUAL).model_copy(update={"automatic": True})
@@ -123,9 +123,8 @@ def load_machine_profile(name: str | Path = DEFAULT_PROFILE) -> MachineProfile:
 
 
 def load_machine_profiles(names: str | Path) -> list[MachineProfile]:
-    """One, or several with commas between them."""
+    """Load one profile, or several with commas between them."""
     words = [str(names)] if Path(names).exists() else str(names).split(",")
-    profiles = [load_machine_profile(word.strip()) for word in words if word.strip()] or [
-        load_machine_profile()
-    ]
+    words = [word.strip() for word in words if word.strip()]
+    profiles = [load_machine_profile(word) for word in words or [DEFAULT_PROFILE]]
     return [each for n, each in enumerate(profiles) if each not in profiles[:n]]

@@ -1,4 +1,4 @@
-"""The profile for a real SGX machine."""
+"""Chooses the profile for a real SGX machine."""
 
 from collections.abc import Iterable
 
@@ -26,7 +26,7 @@ def _calibrated(machine: HostSurvey, profiles: Iterable[MachineProfile]) -> Mach
 
 
 def profile_for(machine: HostSurvey, asked: MachineProfile) -> MachineProfile:
-    """The machine's own EPC, EDMM and clock, with the prices asked for or else the nearest."""
+    """Return the prices asked for, or else the nearest, with the machine's EPC, EDMM and clock."""
     if asked.automatic:
         built_in = map(load_machine_profile, profile_names())
         asked = _calibrated(machine, built_in) or load_machine_profile(_nearest(machine))

@@ -1,4 +1,4 @@
-"""What a native run here would take on another machine."""
+"""Works out what a native run on this host would take on the target machine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,12 +19,15 @@ class Scale:
     user: float = 1
     kernel: float = 1
     entry_s: tuple[float, float] = (0, 0)
-    """To enter and leave the kernel, here and there: mitigations make it differ most."""
+    """The time to enter and leave the kernel, here and there. Mitigations change it most."""
     spread: float = 1
 
     @classmethod
     def of(cls, host: Sequence[HostSpeed], target: Speeds) -> "Scale | None":
-        """None if the host could not be probed. Means, as a shared core has two speeds."""
+        """Return None if the host was not probed.
+
+        It takes means, as a shared core has two speeds.
+        """
         if not (probed := [each.native_ns for each in host if each.native_ns]):
             return None
         compute, entry = [each.compute for each in probed], fmean(p.syscall for p in probed)
@@ -39,7 +42,7 @@ class Scale:
         )
 
     def cpu(self, here: Cpu, syscalls: float = 0) -> Cpu:
-        """Part of each call's entry is booked as user time, so it is taken from both."""
+        """Convert CPU time to the target's. Entering the kernel is partly booked as user time."""
         entering = min(syscalls * self.entry_s[0], here.total)
         user = here.user - max(0, entering - here.kernel)
         kernel = max(0, here.kernel - entering) * self.kernel + syscalls * self.entry_s[1]
@@ -48,11 +51,11 @@ class Scale:
 
 @dataclass(frozen=True)
 class NativeRun:
-    """On the target; for a server, one request."""
+    """A native run on the target machine. For a server it is one request."""
 
     cpu: Cpu
     cores: float
-    """That the program keeps busy."""
+    """The number of cores that the program keeps busy."""
     idle_s: float
     """Sleeping, or waiting for a disk or another service, which takes as long on any machine."""
     client_s: float = 0
@@ -60,14 +63,14 @@ class NativeRun:
     in_flight: float = 1
 
     def seconds(self, added_cpu_s: float = 0, added_serial_s: float = 0) -> float:
-        """A client and its server overlap as far as the requests in flight let them."""
+        """Return the wall time. Client and server overlap as far as requests in flight allow."""
         program = (self.cpu.total + added_cpu_s) / self.cores + added_serial_s
         in_turn = (program + self.client_s + self.wake_s) / self.in_flight
         return max(program, self.client_s, in_turn) + self.idle_s
 
 
 def _unthrottled(run: Usage) -> Usage:
-    """As it would have gone without a quota, which stops all of its cores at once."""
+    """Return the run as it would have gone without a CPU quota, which stops all cores at once."""
     if not run.throttled_s:
         return run
     busy = run.program.total + run.client.total
@@ -98,7 +101,7 @@ def _typical(runs: Sequence[Usage]) -> Usage:
 def native_run(
     runs: Sequence[Usage], facts: Facts, syscalls: float, scale: Scale, stretch: float
 ) -> NativeRun:
-    """From CPU times. Wall time only tells how much overlapped, and how long nothing ran."""
+    """Convert runs by their CPU times. Wall time only tells the overlap and the idle time."""
     here = _typical(list(map(_unthrottled, runs)))
     sleeps = median(run.sleeps / run.requests for run in runs)
     wall = here.wall_s / stretch or 1e-9

@@ -1,4 +1,4 @@
-"""The slowdown on a named SGX machine. docs/prediction.md gives the model and its error."""
+"""Predicts the slowdown on a named machine. docs/prediction.md gives the model and its error."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,21 +12,28 @@ from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence
 from exitcost.core.usage import CACHED, Cpu, HostSpeed, MemorySample, Usage
 from exitcost.model import enclave_code
-from exitcost.model.costs import Part, Parts, sgx_seconds
+from exitcost.model.costs import Part, Parts, gramine_seconds, sgx_seconds
 from exitcost.model.enclave_code import Amount, noise_of
 from exitcost.model.machine_profile import DEFAULT_PROFILE, MachineProfile, load_machine_profile
 from exitcost.model.native import NativeRun, Scale, native_run
-from exitcost.model.software import gramine_seconds
 
 BUSY_SHARE = 0.3
-"""Of the CPUs. If other programs take that much, times are in doubt."""
+"""If other programs take this share of the CPUs, times are in doubt."""
 _BUSY_STRETCH, _RUN_NOISE = 1.2, 0.15
 
-# The factor by which each may be off.
-_PRICES, _PAGING, _GRAMINE, _MEMORY, _UNSEEN_PAGING = 1.28, 1.5, 1.35, 1.8, 4.0
-_ESTIMATED, _USER_TIME, _KERNEL_TIME, _UNPROBED, _ANYTHING = 1.2, 1.12, 1.3, 1.7, 1.05
+# The factor by which each term may be off.
+_PRICES = 1.28
+_PAGING = 1.5
+_GRAMINE = 1.35
+_MEMORY = 1.8
+_UNSEEN_PAGING = 4.0
+_ESTIMATED = 1.2
+_USER_TIME = 1.12
+_KERNEL_TIME = 1.3
+_UNPROBED = 1.7
+_ANYTHING = 1.05
 _MACHINE = 1.18
-"""For all that is added at once: no two machines of a kind have the same microcode and clock."""
+"""This applies to all added time at once, as machines of a kind differ in microcode and clock."""
 _SERIAL = (Part.STARTUP, Part.FORK)
 _SOFTWARE = (Part.LIBRARY_OS, Part.FILES, Part.MANIFEST, Part.PIPES, Part.PROGRAM)
 _NOT_ADDED = (Part.NATIVE, Part.UNEXPLAINED)
@@ -44,7 +51,7 @@ class Prediction(FrozenModel):
     time_s: float
     time_range_s: tuple[float, float]
     smallest_size: str | None
-    """Of a cloud family, the smallest whose EPC holds the workload."""
+    """The smallest size of a cloud family whose EPC holds the workload."""
     notes: list[str]
 
     @property
@@ -55,7 +62,7 @@ class Prediction(FrozenModel):
 
 @dataclass(frozen=True)
 class Baseline:
-    """What the native runs of a workload showed. Runs are by their round."""
+    """What the native runs of a workload showed. Runs are keyed by their round."""
 
     runs: Mapping[int, Usage]
     without_bypass: Mapping[int, Usage]
@@ -67,7 +74,7 @@ class Baseline:
 
     @property
     def stretch(self) -> float:
-        """Of the probes' wall time over their CPU time."""
+        """The probes' wall time divided by their CPU time."""
         return median(each.stretch for each in self.speeds)
 
     @property
@@ -96,13 +103,13 @@ def _reference() -> MachineProfile:
 
 
 def _user_times(runs: Mapping[int, Usage], native: Mapping[int, Usage]) -> list[tuple[float, ...]]:
-    """For one request, in each round that both took part in."""
+    """Return the user time of one request, inside and outside, for each round that both ran."""
     pairs = ((run, native[number]) for number, run in runs.items() if number in native)
     return [tuple(run.program.user / run.requests for run in pair) for pair in pairs]
 
 
 def _store_bypass(baseline: Baseline, target: MachineProfile) -> Amount:
-    """From all CPU time, which is exact where its split into user and kernel is sampled."""
+    """Return its cost from the total CPU time, since the user's share is only sampled."""
     plain, slowed = (
         [run.program.total / run.requests for run in runs.values()]
         for runs in (baseline.runs, baseline.without_bypass)
@@ -121,7 +128,7 @@ def _store_bypass(baseline: Baseline, target: MachineProfile) -> Amount:
 
 
 def _as_sampled(modelled: Parts, sampled: Mapping[Part, float] | None) -> Parts:
-    """The same sum, divided as the samples show. A fork keeps its own, as it runs alone."""
+    """Divide the same sum as the samples show. Fork keeps its own time, as it runs alone."""
     seen = {part: sampled[part] for part in _SOFTWARE} if sampled else {}
     if not sum(seen.values()):
         return modelled
@@ -130,7 +137,7 @@ def _as_sampled(modelled: Parts, sampled: Mapping[Part, float] | None) -> Parts:
 
 
 def _gramine(enclave: Enclave, baseline: Baseline) -> dict[Part, Amount]:
-    """Seconds here of Gramine's own code. Traps and first touches are left to their prices."""
+    """Return the seconds of Gramine's own code here. Traps and first touches are priced apart."""
     facts = enclave.facts.model_copy(update={"raw_syscalls": 0, "peak_bytes": 0})
     counts = enclave.counts
     if enclave.settings.rpc_threads and not counts.exitless_calls:  # the emulator cannot see them
@@ -156,7 +163,7 @@ def _gramine(enclave: Enclave, baseline: Baseline) -> dict[Part, Amount]:
 
 
 def _priced(enclave: Enclave, target: MachineProfile) -> dict[Part, Amount]:
-    """Counts times the target's prices, whatever the emulator needed for them here."""
+    """Multiply the counts by the target's prices, whatever time the emulator took for them."""
     loose = _ESTIMATED if enclave.evidence == Evidence.ESTIMATED else 1
     return {
         part: Amount.within(
@@ -179,7 +186,7 @@ def _memory(facts: Facts, baseline: Baseline, target: MachineProfile) -> Amount:
 
 
 def _unseen_paging(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Amount:
-    """Seconds for each second of user time here, where the emulator did not page."""
+    """Return the seconds of paging per second of user time, if the emulator did not page."""
     unseen = enclave.evidence == Evidence.ESTIMATED or enclave.settings.edmm
     if not (unseen and target.epc_size) or enclave.counts.aex_by_cause.get("paging"):
         return Amount(0, 0, 0)
@@ -190,7 +197,7 @@ def _unseen_paging(enclave: Enclave, baseline: Baseline, target: MachineProfile)
 
 
 def _unseen_clock(enclave: Enclave, target: MachineProfile) -> Amount:
-    """A trace does not show clock reads. A server often makes one or two for each system call."""
+    """Allow for clock reads, which no trace shows. Servers often make two per system call."""
     if target.fast_clock or enclave.evidence != Evidence.ESTIMATED:
         return Amount(0, 0, 0)
     most = 2 * enclave.facts.syscalls / enclave.requests * target.cost_us.transition / 1e6
@@ -198,13 +205,15 @@ def _unseen_clock(enclave: Enclave, target: MachineProfile) -> Amount:
 
 
 def _smallest_size(enclave: Enclave, target: MachineProfile) -> str | None:
-    """Without EDMM all of an enclave enters the EPC, though only what is used has to stay."""
+    """Name the smallest cloud size whose EPC holds the enclave, or at least the memory in use."""
     facts, settings = enclave.facts, enclave.settings
     used = min(settings.enclave_size, facts.memory - facts.reserved)
     built = (used if settings.edmm else settings.enclave_size) * (2 if facts.forks else 1)
     sizes = sorted(target.sizes, key=target.sizes.__getitem__)
     holding = [name for name in sizes if target.sizes[name] >= built]
-    return next(iter(holding or [n for n in sizes[-1:] if target.sizes[n] >= used]), None)
+    if holding:
+        return holding[0]
+    return sizes[-1] if sizes and target.sizes[sizes[-1]] >= used else None
 
 
 Term = Mapping[Part, Amount]
@@ -222,7 +231,7 @@ def _sum(terms: Sequence[Term]) -> Parts:
 
 
 def _log_errors(native: NativeRun, terms: Sequence[Term]) -> tuple[float, float]:
-    """Down and up, for terms that are wrong independently."""
+    """Return the logarithmic errors down and up, taking the terms to be wrong independently."""
     middle = _seconds(native, _sum(terms))
 
     def moved(index: int, up: bool) -> float:
@@ -234,7 +243,7 @@ def _log_errors(native: NativeRun, terms: Sequence[Term]) -> tuple[float, float]
 
 
 def _speed_error(native: NativeRun, doubt: float) -> float:
-    """The logarithm of the factor by which the native time there may be off."""
+    """Return the logarithm of the factor by which the target's native time may be off."""
     user, kernel = _USER_TIME * doubt, _KERNEL_TIME * doubt
     slower = replace(
         native,
@@ -258,7 +267,7 @@ def _notes(enclave: Enclave, target: MachineProfile, probed: bool, crowded: bool
 
 
 def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Prediction:
-    """Pure arithmetic on what was stored."""
+    """Predict a row for the target machine. This is pure arithmetic on what was stored."""
     facts, runs = enclave.facts, list(baseline.runs.values())
     speeds = target.native_ns or _reference().native_ns
     assert speeds

@@ -10,9 +10,8 @@ from exitcost.core.settings import Settings
 from exitcost.estimation.estimate import estimate
 from exitcost.estimation.facts import gather_facts
 from exitcost.manifests.source import Protection
-from exitcost.model.costs import Part, sgx_seconds
+from exitcost.model.costs import Part, gramine_seconds, sgx_seconds
 from exitcost.model.machine_profile import MachineProfile
-from exitcost.model.software import gramine_seconds
 from exitcost.profiling.causes import Cause
 from exitcost.tracing.footprint import Activity, FileUse, Footprint
 from exitcost.workloads.staging import StagedWorkload

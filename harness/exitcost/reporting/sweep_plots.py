@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from exitcost.analysis.startup import startup_line
+from exitcost.analysis.scaling import startup_line
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import RPC_THREADS, describe, shown
 from exitcost.core.terms import Mode

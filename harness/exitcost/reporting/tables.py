@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from exitcost.analysis.breakdown import PREDICTED_PARTS, breakdown
-from exitcost.analysis.services import PerRequest
 from exitcost.analysis.statistics import SMALLEST_GAIN
-from exitcost.analysis.summary import Summary
+from exitcost.analysis.summary import PerRequest, Summary
 from exitcost.core.settings import describe
 from exitcost.core.terms import Status
 from exitcost.model.costs import Part, Parts

@@ -1,4 +1,4 @@
-"""Totals from the statistics that Gramine prints with `sgx.enable_stats`."""
+"""Sums the statistics that Gramine prints with `sgx.enable_stats`."""
 
 import re
 from collections import Counter
@@ -85,14 +85,14 @@ class LogStats:
 
     @property
     def reason(self) -> str | None:
-        """Why there are no counters."""
+        """Why the log has no counters, or None if it has some."""
         if self.totals:
             return None
         known = (text for sign, text in _REASONS.items() if sign in self.signs)
         return next(known, "This holds no Gramine statistics. Save gramine-sgx's standard error.")
 
     def counts(self) -> Counts:
-        """The totals; a counter that the log lacks is None."""
+        """Return the totals. A counter that the log lacks is None."""
         load_s = None if self.load_us is None else self.load_us / 1e6
         totals = {name: self.totals.get(name) for name in _FIELDS.values()}
         return Counts.model_validate(
@@ -101,7 +101,7 @@ class LogStats:
 
 
 def _lines_with_keywords(text: str) -> Iterator[str]:
-    """Finding words is a hundred times faster than the pattern, and most lines have none."""
+    """Yield the lines that can match. A search for words is 100 times faster than the pattern."""
     spans = set()
     for word in _KEYWORDS:
         position = text.find(word)

@@ -1,4 +1,4 @@
-"""A run as one line of JSON, in every format there has been. docs/results.md has the keys."""
+"""Writes a run as a line of JSON, and reads every format. docs/results.md lists the keys."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _FORMAT_1_KINDS = {
 
 
 def to_line(run: RunRecord) -> bytes:
-    """Flat, so that pandas and jq read it as it is."""
+    """Return the run as one flat object, which pandas and jq read as it is."""
     failure, profile = run.outcome.failure, run.configuration.profile
     return orjson.dumps(
         {"format": run.configuration.format, "kind": run.kind, "round": run.round, "time": run.time}
@@ -35,22 +35,25 @@ def _failure(line: dict[str, Any]) -> Failure | None:
     status, cause = Status(line["status"]), str(line["cause"])
     if status == Status.OK:
         return None
-    kind = line.get("failure_kind") or (status != Status.FAILED and status.value)
+    kind = line.get("failure_kind")
+    if not kind and status != Status.FAILED:
+        kind = status.value
     guesses = (kind for words, kind in _FORMAT_1_KINDS.items() if words in cause)
     return Failure(FailureKind(kind or next(guesses, FailureKind.EXIT)), cause)
 
 
 def from_line(line: dict[str, Any], known: Known) -> RunRecord:
-    """Raises KeyError, TypeError or ValueError. `known` saves reading a configuration twice."""
+    """Read a run, or raise KeyError, TypeError or ValueError.
+
+    `known` caches the configurations that were read before.
+    """
     if line["format"] < PRIVATE_FORMAT:
         line = public_line(line)
     key = (line["config"], line["stage"])
     if key not in known:
         known[key] = Configuration.model_validate(line)
-    kind, outcome = (
-        RunKind(line["kind"]),
-        Outcome.model_validate(line | {"failure": _failure(line)}),
-    )
+    kind = RunKind(line["kind"])
+    outcome = Outcome.model_validate(line | {"failure": _failure(line)})
     if kind == RunKind.RUN and not (outcome.failure or outcome.wall_s is not None):
         raise KeyError("wall_s")
     return RunRecord(known[key], kind, int(line["round"]), str(line["time"]), outcome)

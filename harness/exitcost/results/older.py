@@ -1,4 +1,4 @@
-"""Making private what formats 1 and 2 stored, as they could quote output and variables."""
+"""Hides what formats 1 and 2 could quote of a program's output and variables."""
 
 import re
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ def public_cause(cause: str) -> str:
 
 
 def public_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Nothing tells the user's variables from the tuner's, so all but the usual ones are hidden."""
+    """Hide all variables but the usual tuning ones, as old formats do not say who set them."""
     return {
         key: HIDDEN
         if key.startswith(ENV) and key.removeprefix(ENV) not in TUNING_VARIABLES

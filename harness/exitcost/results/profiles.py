@@ -1,4 +1,4 @@
-"""What `profile` found, as the folders under profiles/ keep it."""
+"""Reads what `exitcost profile` stored in the folders under profiles/."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,7 +35,7 @@ class ProfileRecord(FrozenModel):
 
 
 def stored_profiles(*folders: Path) -> Iterator[tuple[Path, ProfileRecord]]:
-    """Each with its folder, from these results folders or the folders within them."""
+    """Yield each profile with its folder, from these results folders or those within them."""
     for folder in folders:
         folder = folder.parent if folder.is_file() else folder
         pattern = f"{PROFILES}/*/{DOCUMENT}"

@@ -22,12 +22,12 @@ Seconds = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 
 
 def stage_name(first_stage: str, attempt: int) -> str:
-    """Each attempt at a stage has a name of its own, so that their runs are never pooled."""
+    """Name an attempt at a stage. Each has its own name, so that their runs are never pooled."""
     return first_stage if attempt == 1 else f"{first_stage}+{attempt}"
 
 
 class Tools(FrozenModel):
-    """The versions that took part."""
+    """The versions of the tools that took part in a run."""
 
     exitcost: str
     hyperfine: str
@@ -36,7 +36,7 @@ class Tools(FrozenModel):
 
     @property
     def direct_hashes_files(self) -> bool:
-        """Before Gramine 1.8, only gramine-sgx checks trusted files."""
+        """Whether gramine-direct checks trusted files, as it does from Gramine 1.8 on."""
         return not self.gramine or tuple(map(int, self.gramine.split("."))) >= (1, 8)
 
 
@@ -60,7 +60,7 @@ class Configuration(FrozenModel):
     facts: Facts
     format: int = FORMAT
     rehearsed: bool = False
-    """Run on the emulator as if on hardware: nothing was read from the emulator."""
+    """Whether it ran on the emulator as if on hardware, with nothing read from the emulator."""
     command: str = ""
     """The program and its arguments, with each knob still a `{name}`. Format 2 did not store it."""
     workload: str = ""
@@ -105,7 +105,8 @@ class Configuration(FrozenModel):
         if self.mode != Mode.SGX:
             return "no SGX"
         if self.profile and self.evidence != Evidence.MEASURED:
-            return f"{self.evidence} ({self.profile.name}{', rehearsal' * self.rehearsed})"
+            rehearsal = ", rehearsal" if self.rehearsed else ""
+            return f"{self.evidence} ({self.profile.name}{rehearsal})"
         return self.evidence.value
 
     @property
@@ -149,13 +150,12 @@ class Outcome(FrozenModel):
     chosen_rounds: Annotated[int, Field(ge=1)] | None = None
     """The count of rounds, if it was chosen from the warm-up."""
     attribution: InstanceOf[Attribution] | None = Field(default=None, exclude=True)
-    """Of a recorded run, and too large to store."""
+    """The whole profile of a run. It is too large to store, so `digest` keeps its summary."""
     log: FailureLog | None = Field(default=None, exclude=True)
     """What a failed run printed. It goes to a private file, and never into the store."""
 
     @property
     def status(self) -> Status:
-        """As a row shows it."""
         return self.failure.status if self.failure else Status.OK
 
 

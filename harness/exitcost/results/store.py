@@ -29,19 +29,23 @@ _OPENING = b'{"format":'
 
 
 def log_folder_name(name: str) -> str:
-    """Safe as one part of a path."""
+    """Return a name that is safe as one part of a path."""
     return re.sub(r"[^\w=-]+", "_", name)[-80:]
 
 
 class Store:
-    """Append-only, and safe to share between processes."""
+    """One results folder. Runs are only ever appended, so several processes can share it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.parent if folder.name == "runs.jsonl" else folder
         self.path = self.folder / "runs.jsonl"
 
     def own_paths(self, work: Path) -> list[Path]:
-        """What we write here: the whole folder if we make it or made it, and nobody works in it."""
+        """Return what exitcost writes here.
+
+        That is the whole folder if exitcost makes it or made it, and the program does not work in
+        it.
+        """
         folder = self.folder.resolve()
         made = [path for path in (folder, *folder.parents) if not path.exists()]
         if self.path.exists() and all(_OURS.fullmatch(path.name) for path in folder.iterdir()):
@@ -72,21 +76,26 @@ class Store:
         with self.path.open("ab+") as stream:
             fcntl.flock(stream, fcntl.LOCK_EX)
             size = os.fstat(stream.fileno()).st_size
-            torn = size and os.pread(stream.fileno(), 1, size - 1) != b"\n"
-            stream.write(b"\n" * torn + to_line(run) + b"\n")
+            line = to_line(run) + b"\n"
+            if size and os.pread(stream.fileno(), 1, size - 1) != b"\n":
+                line = b"\n" + line
+            stream.write(line)
 
     def manifest_path(self, sha256: str) -> Path:
-        """Where the manifest with this hash is kept."""
+        """Return where the manifest with this hash is kept."""
         return self.folder / "manifests" / f"{sha256[:16]}.manifest.template"
 
     def keep_manifest(self, sha256: str, text: str) -> None:
-        """Keep the manifest that records name by its hash, as a record and not to be run."""
+        """Keep a copy of the manifest that runs name by its hash.
+
+        It is for reading, not running.
+        """
         if not (path := self.manifest_path(sha256)).exists():
             cached = tomli_w.dumps({"v": cache_prefix()}).removeprefix('v = "').removesuffix('"\n')
             replace_file(path, _RECORD + text.replace(cached, "{{ cache }}/exitcost-"))
 
     def records(self) -> Iterator[RunRecord]:
-        """The runs, oldest first, without any line that was only half written."""
+        """Yield the runs, oldest first, and skip any line that was only half written."""
         if not self.path.is_file():
             return
         known: Known = {}
@@ -118,13 +127,13 @@ class Store:
         raise ExitcostError(f"{self.path}, line {number}: {problem}.")
 
     def finished(self) -> set[RunKey]:
-        """The configuration, stage, kind and round of each run that succeeded."""
+        """Return the configuration, stage, kind and round of each run that succeeded."""
         done = (run for run in self.records() if not run.outcome.failure)
         return {(*run.configuration.key, run.kind, run.round) for run in done}
 
 
 def stores_in(*folders: str | Path) -> Iterator[Store]:
-    """Those of results folders, or of folders that hold such folders."""
+    """Yield the stores of these results folders, or of the results folders within them."""
     for folder in map(Path, folders):
         direct = Store(folder).path
         paths = [direct] if direct.is_file() else sorted(folder.glob("*/runs.jsonl"))
@@ -136,5 +145,5 @@ def stores_in(*folders: str | Path) -> Iterator[Store]:
 
 
 def stored_records(*folders: str | Path) -> Iterator[RunRecord]:
-    """The runs of all `stores_in` these folders."""
+    """Yield the runs of all `stores_in` these folders."""
     return (run for store in stores_in(*folders) for run in store.records())

@@ -1,4 +1,4 @@
-"""What `tune` found, as tuning.json keeps it."""
+"""Reads what `exitcost tune` stored in tuning.json."""
 
 import json
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ class Recommendation(FrozenModel):
 
 
 class TuningRecord(FrozenModel):
-    """`slowdown` is before and after."""
+    """The result of one tuning. `slowdown` holds the figures before and after it."""
 
     app: str
     evidence: Evidence
@@ -52,14 +52,14 @@ class TuningRecord(FrozenModel):
     baseline: str | None = None
     """The `config` of the row that it started from."""
     startup_speedup: float | None = None
-    """Of a server, whose `speedup` is that of its load."""
+    """Only a server has this, since its `speedup` covers its load alone."""
     startup_speedup_ci: tuple[float, float] | None = None
     untried: list[Settings] = []
     """Changes that there was no time to try or to confirm."""
 
 
 def stored_tunings(*folders: str | Path) -> Iterator[TuningRecord]:
-    """The results of `tune` in these folders or the folders within them, oldest first."""
+    """Yield the tunings in these folders or the folders within them, oldest first."""
     for folder in map(Path, folders):
         paths = list(folder.glob("tuning*.json")) or list(folder.glob("*/tuning*.json"))
         for path in sorted(paths, key=lambda path: path.stat().st_mtime):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from exitcost.analysis.startup import startup_line
+from exitcost.analysis.scaling import startup_line
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import ENCLAVE_SIZE, RPC_THREADS
 from exitcost.core.terms import Evidence, Mode

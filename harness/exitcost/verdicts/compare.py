@@ -1,4 +1,4 @@
-"""What changed between two sets of results."""
+"""Compares two sets of results, and decides whether the new one is a regression."""
 
 import math
 from collections.abc import Sequence
@@ -36,7 +36,10 @@ _IN_DOUBT = {Finding.TOO_FEW_RUNS, Finding.NOT_COMPARABLE, Finding.ABSENT}
 
 @dataclass(frozen=True)
 class Change:
-    """New over old, with a 95% interval where there are runs enough."""
+    """One figure on both sides.
+
+    `ratio` is new over old, with a 95% interval if there are enough runs.
+    """
 
     old: float
     new: float
@@ -71,11 +74,11 @@ class Comparison:
 
     @property
     def regression(self) -> bool:
-        """Whether it was shown to be worse."""
+        """Whether the new row was shown to be worse."""
         return self.verdict in _FAILING
 
     def found(self, verdict: Finding, reason: str | None = None) -> Self:
-        """Give it its verdict."""
+        """Set the verdict, and return this comparison."""
         self.verdict, self.reason = verdict, reason
         self.comparable = verdict in (Finding.OK, Finding.REGRESSION, Finding.TOO_FEW_RUNS)
         self.broke = reason if verdict == Finding.BROKE else None
@@ -100,7 +103,10 @@ class _Gate:
         counts: bool,
         steady: bool = False,
     ) -> Change | None:
-        """A figure that `counts` is judged, and not only shown. A `steady` one needs one run."""
+        """Compare one figure.
+
+        If it `counts`, it is judged too. One run settles a `steady` figure.
+        """
         ratio = Ratio.of(new, old)
         if counts and bool(old) != bool(new):
             self.obstacles.append(f"only one side has the {name}")
@@ -184,7 +190,7 @@ def _why_other_work(old: Summary, new: Summary) -> str | None:
 def _paired(
     result: Comparison, old: Summary, new: Summary, limit: float, timed: bool
 ) -> Comparison:
-    """The verdict on a row that was good, and was tried again."""
+    """Judge a row that was good on the old side, and was tried again on the new one."""
     if cause := _why_broken(old, new):
         return result.found(Finding.BROKE, cause)
     if reason := _why_other_work(old, new):
@@ -207,7 +213,7 @@ def _paired(
     return result.found(Finding.NOT_JUDGED)
 
 
-def _look(row: Summary) -> str:
+def _appearance(row: Summary) -> str:
     return digest(row.app, row.label, row.basis, row.knobs)
 
 
@@ -230,14 +236,14 @@ def _compare(
         return result.found(Finding.NOT_COMPARABLE, f"it works on neither side: {new.cause}")
     if reason := _why_other_work(new, new):
         return result.found(Finding.NOT_COMPARABLE, reason)
-    if not old and _look(new) in old_looks:  # it may be a slower version of such a row
+    if not old and _appearance(new) in old_looks:  # it may be a slower version of such a row
         reason = "no old row is clearly the same one; give each version a folder of its own"
         return result.found(Finding.NOT_COMPARABLE, reason)
     return result.found(Finding.NEW, "there is no good old row to compare it with")
 
 
 def _with_native_rounds(rows: Sequence[Summary]) -> list[Summary]:
-    """An estimate has no runs of its own, and is as unsteady as the native runs that it scales."""
+    """Give each estimate the rounds of its native runs, scaled, as it is just as unsteady."""
     natives = {row.baseline_key: row for row in rows if row.mode == Mode.NATIVE}
 
     def completed(row: Summary) -> Summary:
@@ -256,7 +262,7 @@ def _with_native_rounds(rows: Sequence[Summary]) -> list[Summary]:
 def compare(
     old: Sequence[Summary], new: Sequence[Summary], limit: float, *, gate_time: bool = True
 ) -> tuple[list[Comparison], list[str], ExitCode]:
-    """A comparison for every row of both sides, notes for the user, and the overall verdict."""
+    """Return a comparison for every row of both sides, notes for the user, and the exit code."""
     (old, earlier_old), (new, earlier_new) = (
         current_rows(_with_native_rounds(rows)) for rows in (old, new)
     )
@@ -265,7 +271,7 @@ def compare(
         for side, rows in (("old", earlier_old), ("new", earlier_new))
         for row in rows
     ]
-    looks = set(map(_look, old))
+    looks = set(map(_appearance, old))
     results = [_compare(*pair, looks, limit, gate_time) for pair in pair_rows(old, new)]
     findings = {result.verdict for result in results}
     if findings & _FAILING:

@@ -1,4 +1,4 @@
-"""Finding, for each row of one set of results, the row of another set that it continues."""
+"""Finds, for each row of one set of results, the row of another set that it continues."""
 
 import re
 from collections import defaultdict
@@ -18,13 +18,13 @@ _WHAT_MUST_AGREE = (
     ("command", "knobs", "changed", "basis"),
     ("command", "knobs", "changed"),
 )
-"""Beside the app and the mode, from the surest rule to the loosest."""
+"""What two rows must share beside the app and the mode, from the surest rule to the loosest."""
 _WHAT_AN_ONLY_ROW_KEEPS = (("command", "knobs"), ("command",))
 """A changed setting can be compared, but not a point of a sweep with some other point."""
 
 
 def current_rows(rows: Sequence[Summary]) -> tuple[list[Summary], list[Summary]]:
-    """The rows that stand, and those of a workload that was run again after its files changed."""
+    """Split the rows into those that stand, and those of a workload's earlier versions."""
     newest = {(r.workload, r.host.id): r.series for r in sorted(rows, key=lambda r: r.last_run)}
     standing, outdated = {}, []
     for row in sorted(rows, key=lambda row: row.attempt):
@@ -36,7 +36,7 @@ def current_rows(rows: Sequence[Summary]) -> tuple[list[Summary], list[Summary]]
 
 
 def _alike(first: str, second: str) -> bool:
-    """Whether most of the words of two commands are the same."""
+    """Return whether most of the words of two commands are the same."""
     before, after = (re.split(r"[\s/]+", command) for command in (first, second))
     return SequenceMatcher(a=before, b=after).ratio() > 0.5
 
@@ -46,7 +46,7 @@ def _commands(rows: Sequence[Summary], app: str) -> set[str]:
 
 
 def _edited_commands(old: Sequence[Summary], new: Sequence[Summary]) -> dict[tuple[str, str], str]:
-    """For an app and a command that only the old side has, the command that it became."""
+    """Map each app and command that only the old side has to the command that it became."""
     edited = {}
     for app in {row.app for row in old}:
         before, after = _commands(old, app), _commands(new, app)
@@ -88,7 +88,7 @@ def _sure_pairs(
     names: Sequence[str],
     edited: Mapping[tuple[str, str], str],
 ) -> Iterator[tuple[Summary, Summary]]:
-    """A rule pairs two rows only if it leaves no choice."""
+    """Yield the pairs that agree in these traits, where that leaves no choice."""
     before, after = _grouped(old, names, edited), _grouped(new, names, {})
     for key in before.keys() & after.keys():
         if len(before[key]) == len(after[key]) == 1:
@@ -96,7 +96,7 @@ def _sure_pairs(
 
 
 def pair_rows(old: Sequence[Summary], new: Sequence[Summary]) -> list[Pair]:
-    """Every row of both sides is in exactly one pair."""
+    """Pair the rows. Every row of both sides is in exactly one pair."""
     edited, partners = _edited_commands(old, new), dict[tuple[str, str], Summary]()
     free_old, free_new = ({row.key: row for row in rows} for rows in (old, new))
     for names in (*_WHAT_MUST_AGREE, *_WHAT_AN_ONLY_ROW_KEEPS):

@@ -1,4 +1,4 @@
-"""Whether a row meets a target such as `p99<=20ms`."""
+"""Decides whether a row meets a target such as `p99<=20ms`."""
 
 import math
 import re
@@ -35,7 +35,7 @@ _MAY_HAVE_CRASHED = (
 
 
 class Verdict(StrEnum):
-    """From the whole interval, and not from its middle."""
+    """Whether a target is met. The whole interval decides that, and not its middle."""
 
     MET = "met"
     MISSED = "missed"
@@ -44,16 +44,16 @@ class Verdict(StrEnum):
 
 
 def _of_runs(value: float | None, runs: Sequence[float]) -> Figure:
-    """On a logarithmic scale, as ratios are, so that no end is below nought."""
+    """Add the runs' interval to a value. The scale is logarithmic, so no end is below 0."""
     if 0 in runs:  # which has no logarithm
         ends = median_interval(runs)
-        return value, ends and (max(0.0, ends[0]), ends[1])
+        return value, (max(0.0, ends[0]), ends[1]) if ends else None
     ratio = Ratio.of(runs, [1] * len(runs))
     return value, ratio.interval if ratio else None
 
 
 def _scaled(row: Summary, value: float | None, power: int) -> Figure:
-    """An estimate has no runs, and takes the range of its slowdown."""
+    """Add an interval to a figure of an estimate, which has no runs, from its slowdown's range."""
     if not (value and row.slowdown and row.slowdown_ci):
         return value, None
     low, high = sorted(value * (end / row.slowdown) ** power for end in row.slowdown_ci)
@@ -75,7 +75,7 @@ def _errors(row: Summary) -> Figure:
 
 
 def _exits_per_request(row: Summary) -> Figure:
-    """Hardware counts exits in one run, apart from the timed ones, so that count has to do."""
+    """Return the figure. Hardware counts exits in one separate run, so it has no interval."""
     value = row.eexit_per_request
     if row.as_on_hardware and value is not None:
         return value, (value, value)
@@ -95,7 +95,7 @@ _FIGURES: dict[str, tuple[Callable[[Summary], Figure], dict[str, float]]] = {
 
 
 def _modelled(row: Summary, name: str) -> tuple[float, Interval] | None:
-    """On the predicted machine, where times and latencies change as the time of a request does."""
+    """Return a figure on the predicted machine. Times and latencies scale as a request's time."""
     if not (row.predicted and row.cost_s and name in _PREDICTED):
         return None
     ahead, (value, _) = row.predicted, _FIGURES[name][0](row)
@@ -109,7 +109,7 @@ def _modelled(row: Summary, name: str) -> tuple[float, Interval] | None:
 
 
 def predicted_figure(row: Summary, name: str) -> Figure | None:
-    """With the model's range. That of a latency also covers how it varies from run to run."""
+    """Return a figure with the model's range. A latency's range also covers its runs' spread."""
     modelled = _modelled(row, name)
     if not modelled or name not in ("p50", "p99"):
         return modelled
@@ -144,7 +144,7 @@ class Judged:
 
 @dataclass(frozen=True)
 class Target:
-    """`limit` is in seconds, or a plain number."""
+    """A limit on one figure. `limit` is in seconds, or is a plain number."""
 
     text: str
     figure: str
@@ -154,7 +154,7 @@ class Target:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """As `--require` takes it."""
+        """Read a target as `--require` takes it."""
         plain = text.strip().lower().replace("\u2264", "<=").replace("\u2265", ">=")
         if not (match := _TARGET.fullmatch(plain)):
             raise ExitcostError(
@@ -199,7 +199,7 @@ class Target:
         return Verdict.TOO_CLOSE, _TOO_FEW_RUNS
 
     def judge(self, row: Summary) -> Judged:
-        """A failed row misses every target."""
+        """Judge one row. A failed row misses every target."""
         ahead = predicted_figure(row, self.figure)
         value, interval = ahead or (_FIGURES[self.figure][0](row) if row.ok else (None, None))
         verdict, reason = self._verdict(row, value, interval)
@@ -218,15 +218,13 @@ class Target:
         )
 
     def _holds(self, value: float) -> bool:
-        return (
-            self.or_equal
-            if math.isclose(value, self.limit)
-            else (value > self.limit) == self.at_least
-        )
+        if math.isclose(value, self.limit):
+            return self.or_equal
+        return value > self.limit if self.at_least else value < self.limit
 
 
 def judge_all(targets: Sequence[Target], rows: Sequence[Summary]) -> list[Judged]:
-    """On the SGX rows or, if none was asked for, those of the nearest mode."""
+    """Judge the SGX rows or, if none was asked for, those of the nearest mode."""
     modes = {row.mode for row in rows}
     last = next((mode for mode in reversed(Mode) if mode in modes), None)
     return [target.judge(row) for row in rows if row.mode == last for target in targets]
@@ -241,7 +239,10 @@ def _code_of(judged: Judged) -> ExitCode:
 
 
 def exit_code(verdicts: Iterable[Judged], *, any_row: bool = False) -> ExitCode:
-    """A miss outranks a doubt. With `any_row`, it is enough that one row meets every target."""
+    """Return the exit code for these verdicts.
+
+    A miss outranks a doubt. With `any_row`, it is enough that one row meets every target.
+    """
     rank = [ExitCode.HOLDS, ExitCode.CANNOT_TELL, ExitCode.FAILS].index
     by_row = defaultdict(list)
     for judged in verdicts:
