@@ -1,4 +1,4 @@
-"""Who causes a run's exits and time, in one shape whatever the evidence."""
+"""The causes of a run's exits and time. Every source of evidence gives them in this shape."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class Origin(StrEnum):
 
 
 class Frame(NamedTuple):
-    """`name` is a function, or in stripped code an offset. Only Python frames have a `line`."""
+    """One frame of a stack. In stripped code `name` is an offset. Only Python has a `line`."""
 
     name: str
     module: str
@@ -52,35 +52,38 @@ class Frame(NamedTuple):
 
 
 class CallSite(NamedTuple):
-    """One owner of exits or time. `frames` go from the outermost in, Gramine's last."""
+    """A stack that causes exits or time. `frames` has the outermost first and Gramine's last."""
 
     process: str
-    """The command line."""
+    """This is the command line of the process."""
     frames: tuple[Frame, ...]
     work: Work
     syscall: str | None = None
     file: str | None = None
     """An absolute path, or words for a socket or pipe."""
     calls: int = 0
-    """System calls that made an exit, each counted at its last."""
+    """This counts the system calls that left the enclave. Each belongs to its last exit."""
     eexit: int = 0
     time_s: float = 0
-    """Its share of the wall time: CPU time, divided among what ran at the same moment."""
+    """The stack's share of the wall time. Stacks that ran at the same moment divide it."""
 
 
 class Lifetime(NamedTuple):
-    """Of all the processes with one command line, summed."""
+    """The summed times of all the processes that have the same command line."""
 
     processes: int
     wall_s: float
     start_s: float = 0
-    """Until the program's first instruction."""
+    """The time that passed before the program's first instruction."""
     cpu_s: float | None = None
 
 
 @dataclass(frozen=True)
 class Attribution:
-    """Of one run, or of a server's load. `eexit` is the run's own count, taken apart from sites."""
+    """The call sites of one run, or of a server's load.
+
+    `eexit` is the run's own total, which is counted independently of the sites.
+    """
 
     evidence: Evidence
     sites: Sequence[CallSite]
@@ -88,7 +91,7 @@ class Attribution:
     eexit: int | None
     requests: int | None = None
     lifetimes: Mapping[str, Lifetime] = field(default_factory=dict)
-    """By command line."""
+    """The keys are command lines."""
     notes: Sequence[str] = ()
     cpu_s: float | None = None
     mode: Mode = Mode.SGX

@@ -5,7 +5,7 @@ from exitcost.core.terms import Evidence
 
 
 class Counts(FrozenModel):
-    """Summed over processes. Gramine's own statistics give totals; the emulator gives kinds too."""
+    """Events summed over all processes. Gramine gives totals, and the emulator also their kinds."""
 
     eenter: int | None = None
     eexit: int | None = None
@@ -25,12 +25,12 @@ class Counts(FrozenModel):
     load_time_s: float | None = None
     threads: int = 0
     startup: "Counts | None" = None
-    """A server's, before its load."""
+    """What a server had counted before its load began."""
     kinds_evidence: Evidence | None = None
-    """Set where the totals are Gramine's own, and kinds and pages come from another run."""
+    """This is set if the totals are Gramine's own, but kinds and pages come from another run."""
 
     def scaled(self, factor: float) -> "Counts":
-        """As they would be for a load of `factor` times as many requests."""
+        """Return the counts for a load of `factor` times as many requests."""
         grown: dict[str, object] = {}
         for name, value in self:
             if isinstance(value, dict):
@@ -41,7 +41,7 @@ class Counts(FrozenModel):
 
 
 class Facts(FrozenModel):
-    """From the trace of the timed part: for a server, its load phase."""
+    """What a native trace shows of the timed part of a run. For a server, that is its load."""
 
     server: bool = False
     traced: bool = True
@@ -52,10 +52,10 @@ class Facts(FrozenModel):
     memory: int = 0
     reserved: int = 0
     safe_size: int = 0
-    """The enclave that has room for all that a derived manifest lets it map."""
+    """An enclave of this size has room for all that a derived manifest lets the program map."""
     mapped_bytes: int = 0
     peak_bytes: int = 0
-    """The most that each process had mapped, summed."""
+    """The sum of each process's peak of mapped memory."""
     syscalls: int = 0
     raw_syscalls: int = 0
     raw_syscalls_from: list[str] = []
@@ -64,7 +64,7 @@ class Facts(FrozenModel):
     pipes: int = 0
     pipe_bytes: int = 0
     opens_again: int = 0
-    """Opens for which Gramine maps and unmaps a page of the host's."""
+    """This counts the opens for which Gramine maps and unmaps a page of the host's."""
     compiled_bytes: int = 0
     hashed_bytes: int = 0
     trusted_reads: int = 0
@@ -77,12 +77,12 @@ class Facts(FrozenModel):
     refitted: bool = False
     """Whether these figures go with the second column of prices in model/costs.py."""
     requests: int | None = None
-    """Of a server: those that the traced load completed, if its client tells."""
+    """The requests that a server completed under the trace, if its client reports them."""
     load_s: float | None = None
-    """Of a server: how long the traced load took."""
+    """How long a server's load took under the trace."""
 
     def for_requests(self, requests: float | None) -> "Facts":
-        """As they would be for another load. A client with a time limit does less under a trace."""
+        """Scale the facts to another load, as a client with a time limit does less if traced."""
         if not (requests and self.requests):
             return self
         growing = (n for n, value in self if type(value) is int and n not in _WHOLE_RUN)
@@ -90,6 +90,7 @@ class Facts(FrozenModel):
         return self.model_copy(update=scaled)
 
 
+# These facts do not grow with the number of requests.
 _WHOLE_RUN = (
     "threads",
     "threads_started",
@@ -102,7 +103,7 @@ _WHOLE_RUN = (
 
 
 class Served(FrozenModel):
-    """What a server's client reported of one load; None where it does not tell."""
+    """What a server's client reported of one load. A figure that it does not report is None."""
 
     requests: int | None = None
     throughput: float | None = None

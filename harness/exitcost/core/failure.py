@@ -10,7 +10,7 @@ TOO_SMALL = "enclave too small; raise sgx.enclave_size (--enclave-size)"
 
 
 class FailureKind(StrEnum):
-    """What repairs and advice act on. They never read a failure's words."""
+    """Repairs and advice act on the kind of a failure, and never read its words."""
 
     SKIPPED = auto()
     TIMEOUT = auto()
@@ -39,23 +39,22 @@ class FailureKind(StrEnum):
     EXIT = auto()
     OUTPUT = auto()
     ANSWERS = auto()
-    """A server lives, but its client or its check is not content."""
+    """The server is running, but its client or its check rejects its answers."""
 
 
 @dataclass(frozen=True)
 class Failure:
-    """A `kind` for the code, and a `cause` for people."""
+    """A failure has a `kind` for the code to act on, and a `cause` for people to read."""
 
     kind: FailureKind
     cause: str
     exit_code: int | None = field(default=None, compare=False)
-    """Of a run that has just failed, and None if it did not end. It is not stored."""
+    """The exit code of a run that has just failed, or None if it did not end. It is not stored."""
     seen: str = field(default="", compare=False)
-    """What that run showed, without our reading of it."""
+    """What that run showed, before we interpreted it."""
 
     @property
     def status(self) -> Status:
-        """As a row shows it."""
         if self.kind in (FailureKind.TIMEOUT, FailureKind.HANG):
             return Status.TIMEOUT
         return Status.SKIPPED if self.kind == FailureKind.SKIPPED else Status.FAILED

@@ -27,7 +27,10 @@ def read_ends(path: Path) -> bytes:
 
 
 def _excerpt(quotes: Sequence[Quote], mask: Mask) -> str:
-    """Cut long lines where the last two differ, but mask them first: no mask knows half a value."""
+    """Show long lines around the place where the last two differ.
+
+    They are masked before they are cut, since the mask would not recognise half a value.
+    """
     lines = [mask(line.decode(errors="backslashreplace")).rstrip("\n") for _, line in quotes]
     columns = enumerate(zip(*lines[-2:], strict=False))
     agreeing = next((at for at, letters in columns if len(set(letters)) > 1), 0)
@@ -49,7 +52,7 @@ class FailureLog(FrozenModel):
 
     @classmethod
     def of(cls, quotes: Sequence[Quote], streams: Iterable[tuple[str, bytes]], mask: Mask) -> Self:
-        """Make one from the telling lines and the named streams, with variables masked in both."""
+        """Make a log from the quoted lines and the named streams, and mask variables in both."""
         excerpt = _excerpt([quote for quote in quotes if quote[1]], mask)
         sections = [
             f"==> {name} <==\n{mask(content.decode(errors='replace'))}"

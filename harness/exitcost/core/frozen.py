@@ -6,10 +6,10 @@ Json = dict[str, JsonValue]
 
 
 class FrozenModel(BaseModel):
-    """Frozen, and checked when it is read."""
+    """A model that cannot be changed, and is validated when it is read."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def to_json(self) -> Json:
-        """The fields that were given, so that a record goes out as it came in."""
+        """Return only the fields that were set, so that a record is written as it was read."""
         return self.model_dump(mode="json", exclude_unset=True)

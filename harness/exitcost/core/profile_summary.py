@@ -1,8 +1,10 @@
-"""What is stored of a recorded run: enough for a breakdown and for advice that names things."""
+"""The result of profiling a run, and the summary of it that is stored for later advice."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from exitcost.core.attribution import Work
+from exitcost.core.attribution import Attribution, Lifetime, Work
 from exitcost.core.frozen import FrozenModel
 
 
@@ -18,7 +20,7 @@ class CostlyPattern(StrEnum):
 
 
 class PatternFound(FrozenModel):
-    """`subject` is a file, a socket or a system call that `function` uses most."""
+    """`subject` is the file, socket or system call, and `function` the one that uses it most."""
 
     habit: CostlyPattern
     subject: str
@@ -29,10 +31,25 @@ class PatternFound(FrozenModel):
 
 
 class ProfileSummary(FrozenModel):
-    """`seconds` are of the wall time, less that in which nothing ran."""
+    """`seconds` divide up the wall time, except for the time in which nothing ran."""
 
     seconds: dict[Work, float]
     cpu_s: float | None
-    """To compare with a timed run's, as a busy host stretches neither."""
+    """This can be compared with a timed run's CPU time, as a busy host stretches neither."""
     eexit: int
     culprits: list[PatternFound] = []
+
+
+@dataclass(frozen=True)
+class Profiled:
+    """All that `exitcost profile` found. `basis` states its evidence in full."""
+
+    workload: str
+    basis: str
+    directory: str
+    attribution: Attribution
+    digest: ProfileSummary
+    native: Mapping[str, Lifetime]
+    """The native times of each command line."""
+    perf: Sequence[Attribution] = ()
+    """What perf found in the runs without SGX."""

@@ -40,7 +40,7 @@ _KINDS: dict[str, object] = {
     "sgx.debug": bool,
     "sgx.enable_stats": bool,
     "sgx.file_check_policy": ("strict", "allow_all_but_log"),
-    "sgx.insecure__allow_memfaults_without_exinfo": bool,
+    keys.BLIND_FAULTS: bool,
     "sgx.isvprodid": int,
     "sgx.isvsvn": int,
     "sgx.profile.enable": ("none", "main", "all"),
@@ -55,8 +55,15 @@ _KINDS: dict[str, object] = {
     "sys.enable_extra_runtime_domain_names_conf": bool,
     "sys.enable_sigterm_injection": bool,
     "sys.experimental__enable_flock": bool,
-    "sys.fds.limit": int,
+    keys.FILE_LIMIT: int,
     "sys.insecure__allow_eventfd": bool,
+}
+_EXPECTED: dict[object, str] = {
+    bool: "true or false",
+    int: "a whole number",
+    str: "text",
+    list: "a list",
+    _PATHS: "paths, with colons between",
 }
 RENAMED = {
     "sgx.rpc_thread_num": (keys.RPC_THREADS, "1.3"),
@@ -69,7 +76,7 @@ _BOOLEANS |= {"false": False, "off": False, "no": False, "0": False}
 
 
 def full_key(key: str, others: tuple[str, ...] = ()) -> str:
-    """The current name of a setting. `others` are further names to suggest."""
+    """Return the current name of a setting. An error may also suggest one of `others`."""
     key = SHORT_NAMES.get(key, RENAMED.get(key, (key,))[0])
     if key in _KINDS or re.fullmatch(r"loader\.env\.[A-Za-z_]\w*", key, re.ASCII):
         return key
@@ -80,7 +87,7 @@ def full_key(key: str, others: tuple[str, ...] = ()) -> str:
 
 
 def checked_value(key: str, value: object) -> Value:
-    """A value from a file or the command line, in the type and spelling that Gramine wants."""
+    """Convert a value that the user gave to the type and spelling that Gramine wants."""
     kind, text = _KINDS.get(key, str), str(value).strip().lower()
     if kind == _SIZE:
         return format_size(parse_size(value))
@@ -98,21 +105,18 @@ def checked_value(key: str, value: object) -> Value:
         return value
     if isinstance(kind, tuple) and text in kind:
         return text
-    wanted = {bool: "true or false", int: "a whole number", str: "text", list: "a list"}
-    if kind == _PATHS:
-        raise ExitcostError(f"'{value}' is no value for {key}. Give paths, with colons between.")
-    expected = " or ".join(kind) if isinstance(kind, tuple) else wanted[kind]  # type: ignore[index]
+    expected = " or ".join(kind) if isinstance(kind, tuple) else _EXPECTED[kind]
     raise ExitcostError(f"'{value}' is no value for {key}. Give {expected}.")
 
 
 def checked_settings(table: Mapping[str, object]) -> Settings:
-    """Settings from a table that may be nested and may use old or short names."""
+    """Read settings from a table that may be nested and may use old or short names."""
     named = {full_key(key): value for key, value in flatten(table).items()}
     return Settings({key: checked_value(key, value) for key, value in named.items()})
 
 
 def tunable(manifest: Mapping[str, object]) -> Settings:
-    """The settings within a whole manifest. Its variables may be secret, so few are taken."""
+    """Pick the settings out of a manifest. Of its variables, take only those that we tune."""
     known = {*_KINDS, *(keys.ENV + name for name in keys.TUNING_VARIABLES)} - {*keys.OWN_KEYS}
     return checked_settings(
         {k: v for k, v in manifest.items() if k in known and not isinstance(v, list)}

@@ -25,7 +25,7 @@ FILE_LIMIT = "sys.fds.limit"
 MOCKED_CALLS = "sys.debug__mock_syscalls"
 ENV = "loader.env."
 TUNING_VARIABLES = ("MALLOC_ARENA_MAX", "OMP_NUM_THREADS", "GOMAXPROCS", "OPENSSL_ia32cap")
-"""Counts and a CPU mask. They are settings that we tune, so results show their values."""
+"""These variables hold counts and a CPU mask. We tune them, so results show their values."""
 HIDDEN = "(hidden)"
 """What results show in place of the value of any other variable."""
 JAVA_OPTIONS = f"{ENV}JAVA_TOOL_OPTIONS"
@@ -56,7 +56,7 @@ class Storage(StrEnum):
 
 
 class Settings(Mapping[str, Value]):
-    """Frozen. Decisions read the typed properties, which fall back on Gramine's defaults."""
+    """An unchangeable table of settings. Its properties fall back on Gramine's defaults."""
 
     def __init__(self, values: Mapping[str, Value] | None = None) -> None:
         self._values = dict(values or {})
@@ -86,15 +86,15 @@ class Settings(Mapping[str, Value]):
         return core_schema.no_info_after_validator_function(cls, table, serialization=plain)
 
     def for_direct(self) -> "Settings":
-        """Those that gramine-direct reads."""
+        """Return the settings that gramine-direct reads."""
         return Settings({key: value for key, value in self.items() if affects_direct(key)})
 
     def entries(self, key: str) -> list[JsonValue]:
-        """A setting that is a list."""
+        """Return the entries of a setting that is a list."""
         return value if isinstance(value := self.get(key), list) else []
 
     def paths(self, key: str, directory: Path) -> list[str]:
-        """One of PATH_LISTS, as absolute paths."""
+        """Return the entries of one of PATH_LISTS as absolute paths."""
         return [os.path.normpath(directory / str(name)) for name in self.entries(key)]
 
     @property
@@ -142,26 +142,29 @@ NO_SETTINGS = Settings()
 
 
 def affects_direct(key: str) -> bool:
-    """Whether gramine-direct reads this setting."""
+    """Tell whether gramine-direct reads this setting."""
     return not key.startswith("sgx.") or "file" in key
 
 
 def shown(value: object) -> str:
-    """A value as a manifest spells it."""
+    """Spell a value as a manifest does."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _few_words(key: str, values: list[object]) -> str:
+def _short_name(key: str) -> str:
+    names = {full: short for short, full in SHORT_NAMES.items()} | {STACK: "stack"}
+    return names.get(key, key.removeprefix(ENV).split(".", 1)[-1])
+
+
+def _short_value(key: str, value: object) -> str:
+    if not isinstance(value, list):
+        return shown(value)
     if key not in PATH_LISTS:
-        return f"{len(values)} more"
-    return ":".join(map(str, values[:2])) + f" and {len(values) - 2} more" * (len(values) > 2)
+        return f"{len(value)} more"
+    first = ":".join(map(str, value[:2]))
+    return f"{first} and {len(value) - 2} more" if len(value) > 2 else first
 
 
 def describe(settings: Mapping[str, object]) -> str:
-    """Settings in few words, for a table or a legend."""
-    names = {key: short for short, key in SHORT_NAMES.items()} | {STACK: "stack"}
-    return ", ".join(
-        f"{names.get(key, key.removeprefix(ENV).partition('.')[2] or key.removeprefix(ENV))}="
-        + (_few_words(key, value) if isinstance(value, list) else shown(value))
-        for key, value in settings.items()
-    )
+    """Describe settings in few words, for a table or a legend."""
+    return ", ".join(f"{_short_name(k)}={_short_value(k, value)}" for k, value in settings.items())

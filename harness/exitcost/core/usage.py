@@ -23,14 +23,14 @@ class Speeds(FrozenModel):
 
 
 class HostSpeed(FrozenModel):
-    """The probes' results at one moment. Without a C compiler there are no `native_ns`."""
+    """The probes' results at one moment. Without a C compiler, `native_ns` is None."""
 
     native_ns: Speeds | None = None
     store_bypass: float | None = None
-    """The histogram probe's slowdown under SSBD."""
+    """How much the histogram probe slows down with speculative store bypass disabled (SSBD)."""
     store_bypass_problem: str | None = None
     stretch: float = 1
-    """Wall time over CPU time: above 1 beside other work, or under a quota that we cannot see."""
+    """Wall time divided by CPU time. Other work or a hidden quota raises it above 1."""
 
 
 class Cpu(FrozenModel):
@@ -41,7 +41,7 @@ class Cpu(FrozenModel):
 
     @classmethod
     def of(cls, user: float, kernel: float) -> "Cpu":
-        """To the microsecond, and never below zero."""
+        """Round both times to the microsecond, and raise a negative one to zero."""
         return cls(user=round(max(0, user), 6), kernel=round(max(0, kernel), 6))
 
     def __sub__(self, other: "Cpu") -> "Cpu":
@@ -53,26 +53,26 @@ class Cpu(FrozenModel):
 
 
 class Usage(FrozenModel):
-    """Of one run's timed part. On the emulator, user time is without the emulator's own."""
+    """What the timed part of one run used. User time leaves out the emulator's own."""
 
     wall_s: float
     program: Cpu
     client: Cpu = Cpu()
     requests: int = 1
-    """That a server answered, where its client tells."""
+    """The requests that a server answered, if its client reports them."""
     in_flight: float | None = None
     """The requests that were under way at once."""
     sleeps: int = 0
     """How often a server waited and was woken."""
     throttled_s: float = 0
-    """For which a CPU quota held it back, summed over cores."""
+    """How long a CPU quota held the program back, summed over cores."""
 
 
 class Visits(FrozenModel):
-    """How a process turns to pages that are not in its TLB."""
+    """How a process visits pages that are not in its TLB."""
 
     gap_ns: float
-    """The time from one to the next, beyond that of a loop of random reads."""
+    """The time from one visit to the next, less what a loop of random reads would take."""
     scattered: bool
 
 

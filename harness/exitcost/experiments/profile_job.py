@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from exitcost.core.attribution import Attribution
-from exitcost.core.profiled import Profiled
+from exitcost.core.profile_summary import Profiled
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence, Mode
 from exitcost.experiments.job import ManifestFile

@@ -14,7 +14,7 @@ from exitcost.support.process import start_script
 
 
 def _place_for(path: Path) -> Path:
-    """`exitcost clean` leaves this part of the cache alone."""
+    """Return where `path` waits. `exitcost clean` leaves this part of the cache alone."""
     return cache_root() / "set-aside" / digest(path) / path.name
 
 
@@ -39,7 +39,7 @@ def recover(paths: Sequence[Path]) -> None:
 
 @contextmanager
 def set_aside(paths: Sequence[Path]) -> Iterator[None]:
-    """Keep these neighbours in the cache for the length of the block."""
+    """Keep these paths, which share a parent folder, in the cache until the block ends."""
     paths = [path for path in paths if os.path.lexists(path)]
     if not paths:
         yield

@@ -40,13 +40,13 @@ class Layer:
         return self.folder / "upper"
 
     def mark(self, upper: str, name: str) -> str:
-        """One of the kernel's notes on an upper folder."""
+        """Return an attribute that overlayfs has set on an upper folder, such as `opaque`."""
         key = f"{'trusted' if self.privileged else 'user'}.overlay.{name}"
         with _readable(upper):
             return os.fsdecode(os.getxattr(upper, key)) if key in os.listxattr(upper) else ""
 
     def linked_copy(self, lower: str) -> str | None:
-        """The copy of a file that was written under another of its names."""
+        """Return the copy of a file that was written under another of its hard links."""
         handle = ctypes.create_string_buffer(struct.pack("I", _HANDLE_BYTES), 8 + _HANDLE_BYTES)
         mount = ctypes.byref(ctypes.c_int())
         if ctypes.CDLL(None).name_to_handle_at(_AT_FDCWD, os.fsencode(lower), handle, mount, 0):
@@ -81,7 +81,7 @@ def _names(folder: str | None) -> list[str]:
 
 
 def _extended_attributes(path: str) -> dict[str, bytes]:
-    """Those that we can read, without the notes of overlayfs."""
+    """Return the attributes that we can read, except those that overlayfs sets."""
     found = {}
     with contextlib.suppress(OSError):
         for key in os.listxattr(path, follow_symlinks=False):
@@ -146,7 +146,7 @@ class Layers:
         return _Node(layer, upper, lower if _is_folder(status_of(lower)) else None, status)
 
     def locate(self, path: str) -> str | None:
-        """Where the view keeps `path`, after following its symbolic links."""
+        """Return where the view keeps `path`, after following its symbolic links."""
         nodes = self._nodes if self.closed else {}
         trail = [("/", self._top("/"))]
         names, links = str(Path(path).absolute()).split("/")[::-1], 0
@@ -155,7 +155,8 @@ class Layers:
             if not _is_folder(parent.status):
                 return None
             if name in ("", ".", ".."):
-                trail = (trail[:-1] or trail) if name == ".." else trail
+                if name == ".." and len(trail) > 1:
+                    trail.pop()
                 continue
             here = os.path.join(folder, name)
             if here not in nodes:
@@ -166,13 +167,14 @@ class Layers:
             if stat.S_ISLNK(node.status.st_mode):
                 target, links = os.readlink(node.place), links + 1
                 names += target.split("/")[::-1]
-                trail = trail[:1] if target.startswith("/") else trail
+                if target.startswith("/"):
+                    del trail[1:]
             else:
                 trail.append((here, node))
         return trail[-1][1].place
 
     def _same_content(self, path: str, real: os.stat_result, node: _Node) -> bool:
-        """A file that was opened for writing and left alone is copied up too, with its time."""
+        """Compare contents, as overlayfs also copies a file that is only opened for writing."""
         now = node.status
         if stat.S_IFMT(real.st_mode) != stat.S_IFMT(now.st_mode):
             return False

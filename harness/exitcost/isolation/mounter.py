@@ -41,7 +41,7 @@ def _unshare(privileged: bool) -> None:
 
 
 def _overlay(lower: bytes, layer: bytes, target: bytes, flags: int, options: bytes) -> None:
-    """Folders are named by descriptor, as the options cannot hold every name."""
+    """Mount an overlay. Its options name folders by descriptor, as a name may hold a comma."""
     folders = [os.open(path, _O_PATH) for path in (lower, layer + b"/upper", layer + b"/work")]
     names = b"lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d,"
     try:
@@ -54,7 +54,7 @@ def _overlay(lower: bytes, layer: bytes, target: bytes, flags: int, options: byt
 
 
 def _show(source: bytes, layer: bytes, target: bytes, options: bytes) -> None:
-    """Through an overlay if there is a layer and the kernel agrees, and otherwise read-only."""
+    """Mount `source` as an overlay if there is a layer and the kernel agrees, else read-only."""
     try:
         flags = os.statvfs(source).f_flag & _RESTRICTIONS
         if layer:

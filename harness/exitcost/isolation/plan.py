@@ -16,7 +16,7 @@ _KERNEL = ("/dev", "/proc", "/sys")
 
 
 def _sockets() -> set[str]:
-    """The bound Unix sockets. psutil would list every descriptor of every process to find them."""
+    """Return the bound Unix sockets. psutil would read every descriptor of every process."""
     found = set()
     for line in os.fsdecode(Path("/proc/net/unix").read_bytes()).split("\n"):
         path = "".join(line.split(maxsplit=7)[7:])
@@ -60,7 +60,9 @@ class MountPlan:
         self._kinds = {m.mountpoint: m.fstype for m in psutil.disk_partitions(all=True)}
         self._points = sorted(filter(self._is_private, {"/", self._memory, *self._kinds}))
         self._mounts: dict[str, tuple[str | Path, str | Path]] = {}
-        """Path -> source and layer folder. No layer means read-only; no source, the real thing."""
+        """Each path has a source and a layer's folder. Without a layer it is read-only, and without
+        a source it is the real, shared folder.
+        """
         self._copies: dict[Path, str] = {}
 
         os.chown(store, -1, os.getegid())  # or all in it may inherit a group that is not mapped
@@ -79,7 +81,7 @@ class MountPlan:
         self._mounts[str(store)] = (store / "empty", "")
 
     def request(self) -> dict[str, object]:
-        """The plan as the mounter takes it."""
+        """Return the plan in the form that the mounter reads."""
         mounts = [(path, *how) for path, how in sorted(self._mounts.items())]
         return {
             "privileged": self._privileged,
@@ -119,7 +121,7 @@ class MountPlan:
 
     @staticmethod
     def _towards(folder: str, paths: Iterable[str]) -> set[str]:
-        """The names in `folder` that lead to any of `paths`."""
+        """Return the names in `folder` that lead to any of `paths`."""
         below = (p for p in paths if p != folder and is_within(p, folder))
         return {path[len(folder) :].lstrip("/").partition("/")[0] for path in below}
 
@@ -143,7 +145,7 @@ class MountPlan:
                 self._cover(entry)
 
     def _in_upper(self, path: str) -> Path | None:
-        """Where the copy of `path` belongs, if it is in an overlay."""
+        """Return where the copy of `path` belongs, or None if it is in no overlay."""
         for top in map(str, [Path(path), *Path(path).parents]):
             if top in self.layers:
                 return self.layers[top].upper / os.path.relpath(path, top)

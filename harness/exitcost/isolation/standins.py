@@ -1,7 +1,7 @@
-"""Copies made by hand, for an ordinary user.
+"""The stand-ins that an ordinary user's view needs in its upper layers.
 
-In a user namespace the kernel copies up nothing that has another owner or group, and so nothing
-below such a folder either, unless the upper layer has a stand-in for that folder already.
+In a user namespace, overlayfs cannot copy up anything that has another owner or group. It cannot
+copy what lies below such a folder either, unless the upper layer already has that folder.
 """
 
 import contextlib
@@ -19,13 +19,13 @@ _SEEK_DATA, _SEEK_HOLE = 3, 4  # older builds of conda's Python lack the names
 
 
 def is_foreign(status: os.stat_result) -> bool:
-    """Whether a user namespace of ours cannot name the file's owner or group."""
+    """Tell whether the file has an owner or group that our user namespace cannot name."""
     return (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
 
 
 @cache
 def needed_folders(starts: tuple[str, ...], skipped: frozenset[str]) -> frozenset[str]:
-    """Foreign folders that we can write to or own something in, by a search of bounded size."""
+    """Search a bounded number of foreign folders for those that we can write to or own part of."""
     found, queue, seen = set(), deque(starts), {*starts, *skipped}
     for _ in range(_MOST_FOLDERS):
         if not queue:
@@ -63,7 +63,7 @@ def imitate(real: str, copy: Path, privileged: bool) -> None:
 
 
 def copy_file(real: str, copy: Path) -> None:
-    """Keeps holes, and leaves nothing for a later fsync to write."""
+    """Copy a file with its holes, and sync it so that a timed fsync has nothing left to write."""
     with open(real, "rb", buffering=0) as source, copy.open("xb", buffering=0) as target:
         position = 0
         try:

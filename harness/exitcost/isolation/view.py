@@ -30,7 +30,7 @@ _FORBIDDING = (
 
 
 def _cause(step: str, code: int, store: Path) -> str:
-    """The cause of a failed step, and the remedy."""
+    """Return why a step failed, and the remedy."""
     reason = os.strerror(code)
     if step == "namespace":
         for name, forbids, allows in _FORBIDDING:
@@ -68,9 +68,10 @@ def _refusal(step: str, code: int | None, store: Path) -> ExitcostError:
 
 
 def _is_privileged(store: Path) -> bool:
-    """Which attributes an overlay can keep its notes in. Root in a container may count as a user.
+    """Tell whether overlays can use trusted attributes. Root in a container may be unable to.
 
-    Raises if there are none: the kernel would mount all the same, and then fail to remove folders.
+    Raise if the store takes no user attributes either. The kernel would mount the overlay all the
+    same, and then fail to remove folders in it.
     """
     try:
         os.setxattr(store, "trusted.exitcost", b"")
@@ -97,11 +98,11 @@ class PrivateView:
         folders: Iterable[str] = (),
     ) -> None:
         self._store = store.resolve()
-        self._wishes = (list(shared), list(warm), list(folders))
+        self._shared, self._warm, self._folders = list(shared), list(warm), list(folders)
         self._namespaces: list[int] = []
 
     def __enter__(self) -> Self:
-        for folder in self._wishes[0]:
+        for folder in self._shared:
             if not folder.is_dir():
                 raise ExitcostError(f"The folder {folder} has gone. Run the command again.")
         step = "overlay"
@@ -110,7 +111,7 @@ class PrivateView:
                 raise ExitcostError(f"{self._store} is not empty. Use a new folder for each view.")
             privileged = _is_privileged(self._store)
             step = "mount"
-            plan = MountPlan(self._store, privileged, *self._wishes)
+            plan = MountPlan(self._store, privileged, self._shared, self._warm, self._folders)
         except OSError as error:
             raise _refusal(step, error.errno, self._store) from None
         with start_script(
@@ -141,39 +142,40 @@ class PrivateView:
 
     @property
     def namespaces(self) -> tuple[int, ...]:
-        """For `ProcessTree` or `capture`. Never empty, as that would mean the real files."""
+        """Return descriptors for `ProcessTree`. A closed view raises, as none means real files."""
         if not self._namespaces:
             raise RuntimeError("the private view is not open")
         return tuple(self._namespaces)
 
     def hide(self, paths: Iterable[Path]) -> None:
         """Take these out of the view, unless they are in a shared folder and so the real ones."""
-        private = (
-            p for p in paths if not any(p.is_relative_to(s.resolve()) for s in self._wishes[0])
-        )
+        private = (p for p in paths if not any(p.is_relative_to(s.resolve()) for s in self._shared))
         if found := [str(path) for path in private if path.exists()]:
             capture(["/bin/rm", "-rf", "--", *found], namespaces=self.namespaces)
             self._layers.settle()
 
     def look_up(self, paths: Collection[str], listing: Path) -> None:
-        """An overlay's first look at a name is slow, so take it now. `listing` is a new file."""
+        """Look these names up before the timed run, as an overlay's first look at one is slow.
+
+        The names are passed in a new file at `listing`.
+        """
         if paths:
             listing.write_bytes(os.fsencode("\0".join(paths)))
             argv = [sys.executable, "-I", "-S", "-c", _LOOK_UP, str(listing)]
             capture(argv, namespaces=self.namespaces)
 
     def changes(self) -> Changes:
-        """How the view differs from the real files, also after the `with` block."""
+        """Return how the view differs from the real files. This also works after the block."""
         return self._layers.changes()
 
     def locate(self, path: str) -> str:
-        """A path to stat or read for what `path` is in the view. A folder cannot be listed."""
+        """Return a real path with the status and content of the view's `path`. Do not list it."""
         return self._layers.locate(path) or str(self._store / "absent")
 
 
 @cache
 def isolation_problem(parent: Path | None = None) -> str | None:
-    """Why there can be no view with its store in `parent`, and the remedy; None if there can."""
+    """Return why no view can have its store in `parent`, and the remedy; None if one can."""
     try:
         store = Path(tempfile.mkdtemp(prefix="exitcost-view-", dir=parent))
     except OSError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from exitcost.advice.patterns import named_advice
 from exitcost.core.frozen import Json
-from exitcost.core.profiled import Profiled
+from exitcost.core.profile_summary import Profiled
 from exitcost.profile_views import flamegraph
 from exitcost.profile_views.tables import ProfileView
 from exitcost.reporting.tables import Table, seconds

@@ -19,7 +19,7 @@ DEFAULT_SIZE = "10G"
 
 
 def cache_root() -> Path:
-    """The cache folder, created for this user alone."""
+    """Return the cache folder. If it is missing, create it for this user alone."""
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     root = Path(os.environ.get("EXITCOST_CACHE") or Path(home, "exitcost")).resolve()
     try:
@@ -33,19 +33,19 @@ def cache_root() -> Path:
 
 
 def cache_path(area: Area, name: str) -> Path:
-    """Where `name` is kept. The prefix keeps `clean` off other files in a shared folder."""
+    """Return where `name` is kept. The prefix protects other files in a shared cache folder."""
     folder = cache_root() / f"exitcost-{area}"
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder / name
 
 
 def cache_prefix() -> str:
-    """How the path of all that `clean` removes starts."""
+    """Return the start that all paths in the areas of the cache have in common."""
     return str(cache_root() / "exitcost-")
 
 
 def lock_path(name: str) -> Path:
-    """A lock file that `clean` leaves alone."""
+    """Return the path of a lock file, which `clean` never removes."""
     return cache_root() / "locks" / name
 
 
@@ -55,14 +55,11 @@ def _listing(folder: Path) -> str:
 
 
 def cached_folder(area: Area, name: str, fill: Callable[[Path], None]) -> Path:
-    """A folder as `fill` left it, now or earlier. An unfinished or damaged one is made anew."""
+    """Return a folder that `fill` has filled, now or earlier. Fill a damaged one again."""
     folder, finished = cache_path(area, name), cache_path(area, f"{name}.done")
     with locked(lock_path(f"{area}-{name[:2]}")):
-        if not (
-            finished.is_file()
-            and folder.is_dir()
-            and finished.read_bytes() == _listing(folder).encode()
-        ):
+        exists = finished.is_file() and folder.is_dir()
+        if not exists or finished.read_bytes() != _listing(folder).encode():
             finished.unlink(missing_ok=True)
             _remove(folder)
             folder.mkdir()
@@ -71,7 +68,7 @@ def cached_folder(area: Area, name: str, fill: Callable[[Path], None]) -> Path:
             finally:
                 require_space(folder)
             finished.write_text(_listing(folder))
-        os.utime(folder)  # for `_trim`
+        os.utime(folder)  # `_trim` removes the oldest first
     return folder
 
 
@@ -83,7 +80,7 @@ def _remove(path: Path) -> None:
 
 
 def _size(path: Path) -> int:
-    """The bytes in its files, as far as a path can reach them."""
+    """Return the bytes in the files of a tree, except those too deep for a path to reach."""
     total = 0
     with suppress(PathTooLong):
         for _, status in walk(path):
@@ -106,7 +103,7 @@ def _trim(limit: int) -> None:
 
 @contextmanager
 def cache_in_use() -> Iterator[None]:
-    """Keep `clean` waiting. The last to leave brings the cache back within its bound."""
+    """Make `clean` wait for the block. The last process to leave trims the cache to its limit."""
     limit = parse_size(os.environ.get("EXITCOST_CACHE_SIZE") or DEFAULT_SIZE)
     try:
         with locked(lock_path("cache"), shared=True):

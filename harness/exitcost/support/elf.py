@@ -10,7 +10,7 @@ from exitcost.support.process import capture
 
 
 def first_bytes(path: str | Path, count: int = 256) -> bytes:
-    """The start of a file; nothing if it cannot be read."""
+    """Return the start of a file, or no bytes if it cannot be read."""
     try:
         with open(path, "rb") as stream:
             return stream.read(count)
@@ -19,12 +19,11 @@ def first_bytes(path: str | Path, count: int = 256) -> bytes:
 
 
 def is_elf(path: str | Path) -> bool:
-    """Whether this is a program or a library."""
     return first_bytes(path, 4) == b"\x7fELF"
 
 
 def dynamic_linker(path: str | Path) -> str | None:
-    """The program's ELF interpreter; None for a static program or any other file."""
+    """Return the program's ELF interpreter, or None for a static program or any other file."""
     try:
         with open(path, "rb") as stream:
             for segment in ELFFile(stream).iter_segments("PT_INTERP"):
@@ -35,13 +34,13 @@ def dynamic_linker(path: str | Path) -> str | None:
 
 
 def shebang(path: str | Path) -> list[str]:
-    """The interpreter of a script and its one optional argument, as the kernel splits them."""
+    """Return a script's interpreter and its optional argument, split as the kernel does it."""
     line = first_bytes(path).split(b"\n")[0].decode(errors="surrogateescape")
     return line[2:].strip().split(None, 1) if line.startswith("#!") else []
 
 
 def linked_libraries(path: str) -> list[str]:
-    """The libraries that the dynamic linker loads for a program before it starts."""
+    """Return the libraries that the dynamic linker loads before the program starts."""
     linker = dynamic_linker(path)
     listing = capture([linker, "--list", path]).stdout.decode(errors="replace") if linker else ""
     return re.findall(r"=> (/.*) \(0x", listing)

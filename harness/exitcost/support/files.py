@@ -17,19 +17,18 @@ from exitcost.errors import ExitcostError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 RESOURCES = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
-"""Holds manifests/, apps/, madagascar/ and the C sources, in a wheel and in a checkout alike."""
+"""This folder holds manifests/, apps/, madagascar/ and the C sources, also in a wheel."""
 C_SOURCES = RESOURCES / "harness" / "c"
 _NEARLY_FULL = 1 << 18
 _LONG_PATH = 3500
 
 
 def digest(*parts: object) -> str:
-    """A short, stable name for JSON-like values."""
+    """Return a short, stable hash of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
 def sha256_of(path: str | Path) -> str:
-    """The hash of a file's content."""
     with open(path, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
@@ -40,14 +39,14 @@ def _remembered_sha256(path: str, _stamp: tuple[int, ...]) -> str:
 
 
 def sha256_of_input(path: str | Path) -> str:
-    """As `sha256_of`, but a file that has not changed is read only once, under any of its names."""
+    """Hash a file, but read it only once while it is unchanged, under whichever name."""
     status = os.stat(path)
     version = (status.st_ino, status.st_size, status.st_ctime_ns)
     return _remembered_sha256(os.path.realpath(path), version)
 
 
 def is_within(path: str, folder: str | Path) -> bool:
-    """Whether `path` is `folder` or lies below it, by name alone."""
+    """Tell from the names alone whether `path` is `folder` or lies below it."""
     return f"{path}/".startswith(str(folder).rstrip("/") + "/")
 
 
@@ -55,7 +54,7 @@ def is_within(path: str, folder: str | Path) -> bool:
 def locked(
     path: Path, *, shared: bool = False, waiting: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
-    """Hold a lock that ends with the process, calling `waiting` if another has it."""
+    """Hold a lock that ends with the process. Call `waiting` first if another process has it."""
     kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with path.open("a") as stream:
         try:
@@ -92,7 +91,7 @@ def write_new(path: Path, content: str | bytes, *, private: bool = False) -> Non
 
 
 def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
-    """`folder/stem+suffix`, numbered if that is taken."""
+    """Return `folder/stem+suffix`, with a number after the stem if that name is taken."""
     path, number = folder / f"{stem}{suffix}", 1
     while os.path.lexists(path):
         number += 1
@@ -101,7 +100,7 @@ def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
 
 
 def stamp(path: str | Path) -> tuple[int, int, int] | None:
-    """A file's size, time and mode, which a copy shares and a write changes."""
+    """Return a file's size, time and mode. A copy has the same stamp, and a write changes it."""
     try:
         status = os.stat(path)
     except OSError:
@@ -110,7 +109,7 @@ def stamp(path: str | Path) -> tuple[int, int, int] | None:
 
 
 def require_space(folder: str | Path) -> None:
-    """Raise if its disk is full, which programs report in any words or not at all."""
+    """Raise if the disk is full. Programs report that in words of their own, or not at all."""
     if shutil.disk_usage(folder).free < _NEARLY_FULL:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 

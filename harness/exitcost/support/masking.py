@@ -8,7 +8,7 @@ _SHORT = 4
 
 
 class Mask:
-    """Replaces each of these values in a text. It knows them exactly, and guesses nothing."""
+    """A mask replaces the exact values of these variables in a text. It guesses nothing."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._names: dict[str, str] = {}

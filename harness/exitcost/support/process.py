@@ -28,6 +28,7 @@ _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _PID, _CODE, _OUTLIVED = range(3)  # what the supervisor reports, in order
 _DAY_S = 86400
 _MFD_CLOEXEC = 1
+_SLEEPS = re.compile(rb"^voluntary_ctxt_switches:\s+(\d+)", re.MULTILINE)
 
 
 def start_script(script: Path, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
@@ -38,9 +39,9 @@ def start_script(script: Path, *arguments: str, **options: Any) -> subprocess.Po
 
 
 class ProcessTree:
-    """A command and all that it starts, ended on leaving the `with` block or when we die.
+    """A command and all that it starts. They end with the `with` block, or when exitcost dies.
 
-    `namespaces` are descriptors of namespaces to run in, such as those of a private view.
+    The command joins `namespaces`, which are open descriptors such as those of a private view.
     """
 
     def __init__(
@@ -113,22 +114,22 @@ class ProcessTree:
         return self._reports[index]
 
     def members(self) -> list[psutil.Process]:
-        """The command and its descendants."""
+        """Return the command and its descendants."""
         if self._child.returncode is not None:
             return []
         return self._supervisor.children(recursive=True)
 
     def wait(self, timeout: float) -> int | None:
-        """The exit code as a shell reports it, or None if the command is still running."""
+        """Return the exit code as a shell reports it, or None if the command is still running."""
         code = self._report(_CODE, timeout)
         return None if code is None else int(code)
 
     def wait_for_all(self, timeout: float) -> float | None:
-        """The seconds by which the last member outlived the command; None if any is running."""
+        """Return the seconds by which the last member outlived the command; None if one runs."""
         return self._report(_OUTLIVED, timeout)
 
     def running(self) -> list[str]:
-        """The names of the live members."""
+        """Return the names of the members that are alive."""
         names = []
         for member in self.members():
             with contextlib.suppress(psutil.Error):
@@ -148,7 +149,7 @@ class ProcessTree:
                 os.killpg(group, signal.SIGTERM)
 
     def cpu_times(self) -> tuple[float, float]:
-        """User and kernel time of all members, live or ended. Call it inside the `with` block."""
+        """Return the user and kernel time of all members, live or ended, while the tree is open."""
         for _ in range(5):  # a member that is reaped meanwhile moves its time to its parent
             members = self.members()
             user, kernel = self._supervisor.cpu_times()[2:4]
@@ -162,25 +163,22 @@ class ProcessTree:
         return user, kernel
 
     def cpu_seconds(self) -> float:
-        """The two together."""
         return sum(self.cpu_times())
 
     def sleeps(self) -> int:
-        """How often the live threads have waited."""
+        """Return how often the threads that are still alive have gone to sleep."""
         total = 0
         for member in self.members():
             for status in Path(f"/proc/{member.pid}/task").glob("*/status"):
                 with contextlib.suppress(OSError):
-                    found = re.search(
-                        rb"^voluntary_ctxt_switches:\s+(\d+)", status.read_bytes(), re.M
-                    )
-                    total += int(found[1]) if found else 0
+                    if found := _SLEEPS.search(status.read_bytes()):
+                        total += int(found[1])
         return total
 
 
 @dataclass(frozen=True)
 class Captured:
-    """What a helper program did. `code` is None after a timeout."""
+    """The output and exit code of a helper program. `code` is None after a timeout."""
 
     code: int | None
     stdout: bytes
@@ -188,24 +186,24 @@ class Captured:
 
     @property
     def last_words(self) -> str:
-        """The last line that it printed, for an error message."""
+        """Return the last line that the program printed, for an error message."""
         if self.code is None:
             return "it did not finish in time"
         return last_line(self.stderr) or last_line(self.stdout) or f"exit code {self.code}"
 
 
 def last_text_line(output: bytes) -> bytes:
-    """The whole of the last line with any text in it."""
+    """Return the last line that is not blank, however long it is."""
     return output.rstrip().rpartition(b"\n")[2].strip()
 
 
 def last_line(output: bytes) -> str:
-    """The last line of one of our tools, kept short for a message. Never quote a program so."""
+    """Return a tool's last line, shortened for a message. Never use it on a user's program."""
     return last_text_line(output).decode(errors="replace")[:300].rstrip(".")
 
 
 def _in_memory() -> IO[bytes]:
-    """A file that no full disk can cut short."""
+    """Open a file in memory, which a full disk cannot cut short."""
     libc = ctypes.CDLL(None, use_errno=True)  # conda's Python has no os.memfd_create
     if (descriptor := libc.memfd_create(b"exitcost", _MFD_CLOEXEC)) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -240,7 +238,7 @@ def check_output(
     timeout: float = 600,
     namespaces: Sequence[int] = (),
 ) -> str:
-    """A helper's output, or the error `failure` with its last words in place of `{}`."""
+    """Return a helper's output. If it fails, raise `failure` with its last line for the `{}`."""
     captured = capture(argv, cwd=cwd, env=env, timeout=timeout, namespaces=namespaces)
     if captured.code != 0:
         before, _, after = failure.rpartition("{}")

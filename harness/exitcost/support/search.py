@@ -7,9 +7,9 @@ from pathlib import Path
 
 
 def has_word(content: bytes | mmap.mmap, word: str, letters: bytes = rb"\w") -> bool:
-    """Whether it occurs with none of `letters` next to it.
+    """Tell whether the word occurs with none of `letters` next to it.
 
-    A linker may keep one string as the end of another, so before a NUL any start will do.
+    A linker may store one string as the end of another, so any match before a NUL counts.
     """
     wanted, at = os.fsencode(word), -1
     while (at := content.find(wanted, at + 1)) >= 0:
@@ -21,7 +21,7 @@ def has_word(content: bytes | mmap.mmap, word: str, letters: bytes = rb"\w") -> 
 
 
 def file_has_word(path: str | Path, word: str, letters: bytes = rb"\w") -> bool:
-    """A file that is empty or cannot be read has no word."""
+    """Apply `has_word` to a file. One that is empty or cannot be read has no word."""
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
             return has_word(content, word, letters)

@@ -1,5 +1,6 @@
 """Byte sizes as people and Gramine write them. Every suffix is binary, as in Gramine."""
 
+import math
 import re
 from fractions import Fraction
 
@@ -12,7 +13,7 @@ _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?", re.IGN
 
 
 def parse_size(text: object) -> int:
-    """Bytes in `256M`, `1g`, `1 GB`, `0.5GiB` or a plain number."""
+    """Return the bytes in `256M`, `1g`, `1 GB`, `0.5GiB` or a plain number."""
     match = _SIZE.fullmatch(" ".join(str(text).split()))
     size = Fraction(match[1]) * _UNITS[(match[2] or "").lower()] if match else None
     if size is None or size.denominator != 1:
@@ -21,7 +22,7 @@ def parse_size(text: object) -> int:
 
 
 def format_size(size: int) -> str:
-    """The exact size with the largest suffix that Gramine accepts."""
+    """Write the exact size with the largest suffix that Gramine accepts."""
     for suffix, unit in (("G", GIB), ("M", MIB), ("K", KIB)):
         if size and size % unit == 0:
             return f"{size // unit}{suffix}"
@@ -29,5 +30,5 @@ def format_size(size: int) -> str:
 
 
 def power_of_two(at_least: float) -> int:
-    """The smallest power of two that is `at_least` this."""
-    return 1 << max(0, -int(-at_least // 1) - 1).bit_length()
+    """Return the smallest power of two that is not below `at_least`."""
+    return 1 << max(0, math.ceil(at_least) - 1).bit_length()

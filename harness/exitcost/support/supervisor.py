@@ -62,7 +62,7 @@ def _send(channel: int, number: float) -> None:
 
 
 def _children_left() -> bool:
-    """Reaps those that have ended."""
+    """Reap the children that have ended, and tell whether any is still running."""
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
@@ -85,7 +85,10 @@ def _reap(channel: int, command: int, done: _thread.LockType) -> None:
 
 
 def _kill_all(done: _thread.LockType, packages: str) -> None:
-    """By group, which no fork can outrun. The groups are ours, as the command leads a session."""
+    """Kill whole process groups, which no fork can outrun.
+
+    All the groups are ours, because the command leads a session of its own.
+    """
     sys.path.append(packages)
     import contextlib
 

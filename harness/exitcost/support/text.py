@@ -30,9 +30,9 @@ def open_input(path: Path) -> BinaryIO:
 
 
 def text_blocks(stream: BinaryIO) -> Iterator[str]:
-    """A log of any size as blocks of whole lines, without colour codes.
+    """Yield a log of any size as blocks of whole lines, without colour codes.
 
-    Gramine writes ASCII, and without their NULs so is that part of UTF-16 and UTF-32.
+    Gramine writes ASCII. If its log was saved as UTF-16 or UTF-32, dropping the NULs restores it.
     """
     text = io.TextIOWrapper(stream, "utf-8", errors="replace")
     while block := text.read(_BLOCK) + text.readline(_LONGEST_LINE):
@@ -40,7 +40,7 @@ def text_blocks(stream: BinaryIO) -> Iterator[str]:
 
 
 def read_text(path: Path, limit: int = MAX_FILE_SIZE) -> str:
-    """A whole file that a person wrote."""
+    """Read a file that a person wrote, whatever its line ends and its Unicode encoding."""
     with open_input(path) as stream:
         data = stream.read(limit + 1)
     if len(data) > limit:
@@ -64,7 +64,7 @@ def _depth(value: object) -> int:
 
 
 def parse_toml(text: str, source: object) -> dict[str, Any]:
-    """TOML as a dictionary; `source` names it in errors."""
+    """Parse TOML. Error messages call the text `source`."""
     too_deep = f"{source} is nested more than {MAX_NESTING} levels deep. Flatten it."
     # The parser takes quadratic time over a long dotted key, so that is refused first.
     if re.search(rf"^[ \t\[]*(?:[\w-]+\.){{{MAX_NESTING}}}[\w.-]*[ \t]*[=\]]", text, re.MULTILINE):
@@ -84,7 +84,7 @@ def parse_toml(text: str, source: object) -> dict[str, Any]:
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested tables as one table with dotted keys."""
+    """Turn nested tables into one table with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, Mapping):
@@ -103,18 +103,19 @@ def _field_names(model: type[BaseModel]) -> set[str]:
     }
 
 
-def _line_of(keys: list[str], text: str) -> int | None:
+def _place_of(keys: list[str], path: Path, text: str) -> str:
+    """Name the file, and the line of the innermost of these nested keys that it has."""
     line = position = 0
     for key in keys:
         pattern = re.compile(rf"^[ \t\[]*(?:[\w\"]+\.)*\"?{re.escape(key)}\b", re.MULTILINE)
         if match := pattern.search(text, position):
             position = match.start()
             line = text.count("\n", 0, position) + 1
-    return line or None
+    return f"{path}, line {line}" if line else str(path)
 
 
 def load_model(model: type[Model], path: Path, **defaults: object) -> Model:
-    """A TOML file checked against `model`; an error names the file, the line and the cause."""
+    """Read a TOML file as a `model`. An error names the file, the line and the cause."""
     text = read_text(path)
     try:
         return model.model_validate(defaults | parse_toml(text, path))
@@ -130,7 +131,8 @@ def load_model(model: type[Model], path: Path, **defaults: object) -> Model:
     else:
         name = ".".join(key for key in keys if key in known)
         cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        cause += "" if cause.endswith("?") else "."
-        cause = f"'{name}': {cause}" if name else cause
-    line = _line_of(keys, text)
-    raise ExitcostError(f"{path}{f', line {line}' if line else ''}: {cause}")
+        if not cause.endswith("?"):
+            cause += "."
+        if name:
+            cause = f"'{name}': {cause}"
+    raise ExitcostError(f"{_place_of(keys, path, text)}: {cause}")

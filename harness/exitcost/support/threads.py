@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def beside(work: Callable[[threading.Event], None]) -> Iterator[None]:
-    """`work` is given an event that is set when the block ends, and is then waited for."""
+    """Run `work` on a thread. When the block ends, set the event that it got and wait for it."""
     done = threading.Event()
     thread = threading.Thread(target=work, args=(done,))
     thread.start()

@@ -90,7 +90,7 @@ def walk(folder: str | Path, *, unlock: bool = False) -> Iterator[tuple[str, os.
 
 
 class RealPaths:
-    """Works like `os.path.realpath` on many paths, but looks at each folder once."""
+    """This works like `os.path.realpath` on many paths, but looks at each folder once."""
 
     def __init__(self) -> None:
         self._known: dict[str, str] = {}
