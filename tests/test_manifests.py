@@ -1,5 +1,6 @@
 """Rendering and checking manifests, which needs no Gramine."""
 
+import os
 import tomllib
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from hypothesis import strategies as st
 from exitcost.core.failure import Refused
 from exitcost.core.settings import Settings
 from exitcost.host.gramine import Gramine
+from exitcost.manifests.additions import memory_for_copies
 from exitcost.manifests.checks import check_enclave, check_files
 from exitcost.manifests.derived import DerivedManifest
 from exitcost.manifests.render import render, toml_value
+from exitcost.support.files import discard
 from exitcost.support.text import flatten
 from exitcost.tracing.footprint import Footprint
 from exitcost.user_manifests.source import UserManifest
@@ -165,3 +168,14 @@ def test_template_is_written_without_gramine_and_never_over_a_file(no_gramine):
     assert "not confirmed" in done.stderr and "allowed files are unprotected" in done.stderr
     assert "{{ gramine.runtimedir() }}/libc.so.6" in Path("sort.manifest.template").read_text()
     assert "exists already" in refusal("manifest", "--", "sort", "in", env=no_gramine)
+
+
+def test_folders_deeper_than_pythons_recursion_limit_are_walked(tmp_path):
+    folder = str(tmp_path)
+    for _ in range(1100):
+        os.mkdir(folder := f"{folder}/d")
+    write(f"{folder}/file", "x")
+    try:
+        assert memory_for_copies([f"{tmp_path}/d"]) == 4096
+    finally:
+        discard(tmp_path / "d")

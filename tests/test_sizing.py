@@ -12,11 +12,14 @@ from exitcost.core.settings import ENCLAVE_SIZE, Settings
 from exitcost.diagnosis.settings import in_enclave
 from exitcost.diagnosis.signs import failure_of
 from exitcost.execution.command import Launch, run_command
-from exitcost.manifests.sizing import file_limit, memory_needed, safe_size
+from exitcost.manifests.derived import DerivedManifest
+from exitcost.manifests.sizing import file_limit, memory_needed, safe_size, stack_hazard
 from exitcost.support.sizes import GIB, MIB
 from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.observer import read_trace
 from exitcost.tracing.strace import strace_command
+from exitcost.workloads.catalog import command_workload
+from exitcost.workloads.staging import StagedWorkload
 from helpers import exitcost, rows_by_mode, write
 
 pytestmark = pytest.mark.needs("strace")
@@ -41,9 +44,10 @@ def test_each_arena_finds_its_gap_wherever_the_libraries_lie(threads, size, monk
     assert safe_size(footprint, one_arena=True) <= 128 * MIB
 
 
-def test_malloc_is_held_to_the_arenas_that_were_seen(no_gramine):
-    done = exitcost("manifest", "-o-", "--", sys.executable, "-c", THREADS, "1", env=no_gramine)
-    assert tomllib.loads(done.stdout)["loader"]["env"]["MALLOC_ARENA_MAX"] == "2"
+def test_malloc_is_held_to_the_arenas_that_were_seen():
+    staged = StagedWorkload(command_workload(["/bin/true"]), Path.cwd(), {"PATH": "/bin"})
+    source = DerivedManifest(staged, traced(THREADS, "1"), None)
+    assert tomllib.loads(source.text(source.defaults()))["loader"]["env"]["MALLOC_ARENA_MAX"] == "2"
 
 
 def test_what_threads_keep_in_their_arenas_is_counted():
@@ -95,11 +99,11 @@ def test_size_that_starts_only_by_luck_is_named_whether_it_fails_or_not():
 
 
 @pytest.mark.parametrize("kind", [(), ("--production",)], ids=["template", "production"])
-@pytest.mark.parametrize(("size", "warnings"), [("64M", 1), ("256M", 0)])
-def test_manifest_whose_size_starts_only_by_luck_says_so(kind, size, warnings):
-    options = ("--sgx", "estimate", "--enclave-size", size, "-o", "made", *kind)
-    done = exitcost("manifest", *options, "--", program_with_table("-no-pie"))
-    assert done.stderr.count("Below 256M, Gramine at times puts the stack") == warnings
+def test_manifest_whose_size_starts_only_by_luck_says_so(kind, no_gramine):
+    options = ("--enclave-size", "64M", "-o", "made", *kind)
+    done = exitcost("manifest", *options, "--", program_with_table("-no-pie"), env=no_gramine)
+    assert done.stderr.count("Below 256M, Gramine at times puts the stack") == 1
+    assert not stack_hazard(Footprint(fixed_end=20 * MIB), 256 * MIB)
 
 
 @pytest.mark.parametrize(("files", "limit"), [(100, None), (950, 2048)])

@@ -1,1 +1,1 @@
-"""From a traced program, or the user's own manifest, to a signed enclave."""
+"""This package turns a traced program into a manifest, and a manifest into a signed enclave."""

@@ -1,8 +1,6 @@
-"""What our own settings add to a manifest of any kind: variables, mounts and trusted helpers."""
+"""Our own settings add variables, mounts and trusted helpers to a manifest of any kind."""
 
-import filecmp
 import os
-import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,62 +13,67 @@ from exitcost.errors import ExitcostError
 from exitcost.host.compiler import shared_library
 from exitcost.host.gramine import Gramine
 from exitcost.manifests.bytecode import bytecode_folder
-from exitcost.support.files import C_SOURCES, is_within, unused_path
+from exitcost.support.files import C_SOURCES, is_within, sha256_of, unused_path
 from exitcost.support.sizes import KIB, PAGE, parse_size, power_of_two
+from exitcost.support.tree import copy_missing, walk
 from exitcost.tracing.footprint import Footprint
 
 HELPERS = "/exitcost"
-"""Where the enclave sees them, wherever the host has them."""
+"""The enclave sees our helpers in this folder, wherever the host has them."""
 SPARE_TMPFS = f"{HELPERS}/tmp"
-"""For temporary files whose usual folder holds other files too."""
+"""Temporary files can go here if their usual folder holds other files too."""
 _COPIES = f"{HELPERS}/copies"
 LIBGOMP = "libgomp.so.1"
 
 HelperPath = Callable[[Path], str]
-"""Given a helper in our cache, the host path by which the manifest names it."""
+"""Takes a helper in our cache, and returns the host path by which the manifest names it."""
 
 
 @dataclass(frozen=True)
 class Additions:
-    """`trusted` are host paths, of which a folder's ends in a slash. Mounts go after all others."""
+    """`trusted` holds host paths, and a folder ends in a slash. `mounts` go after all others."""
 
     env: dict[str, str]
     mounts: list[JsonValue]
     trusted: list[str]
 
 
-def _files(path: Path) -> list[Path]:
-    return sorted(file.relative_to(path) for file in [path, *path.rglob("*")] if file.is_file())
+def _files(path: str | Path) -> list[str]:
+    return [file for file, _ in walk(os.path.realpath(path)) if os.path.isfile(file)]
 
 
-def _same(helper: Path, copy: Path) -> bool:
-    names = _files(helper)
-    return names == _files(copy) and all(
-        filecmp.cmp(helper / name, copy / name, shallow=False) for name in names
-    )
+def _content(path: Path) -> dict[str, str]:
+    return {os.path.relpath(file, path.resolve()): sha256_of(file) for file in _files(path)}
 
 
 def copied_to(folder: Path | None) -> HelperPath:
-    """Copies for the user to keep, which replace nothing. Without a folder, the cache's own."""
+    """Return a function that copies a helper into `folder`, and replaces nothing there.
+
+    If there is no folder, the function leaves the helper in the cache.
+    """
 
     def place(helper: Path) -> str:
         if not folder:
             return str(helper)
         copy = folder.resolve() / helper.name
-        if os.path.lexists(copy) and _same(helper, copy):
+        if os.path.lexists(copy) and _content(helper) == _content(copy):
             return str(copy)
         copy = unused_path(copy.parent, helper.stem, helper.suffix)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        (shutil.copytree if helper.is_dir() else shutil.copyfile)(helper, copy)
+        copy_missing(helper, copy)
         return str(copy)
 
     return place
 
 
 def memory_for_copies(paths: Iterable[str]) -> int:
-    """Of these files and folders. Gramine's tmpfs holds each file in a power of two."""
-    files = (Path(path, name) for path in paths for name in _files(Path(path)))
-    return sum(power_of_two(max(PAGE, file.stat().st_size)) for file in files)
+    """Return the bytes that these paths take in tmpfs, which rounds files up to a power of two."""
+    sizes = (os.path.getsize(file) for path in paths for file in _files(path))
+    return sum(power_of_two(max(PAGE, size)) for size in sizes)
+
+
+def _with_slash_if_folder(path: str) -> str:
+    return f"{path}/" if os.path.isdir(path) else path
 
 
 def _kept_in_memory(settings: Settings, directory: Path, footprint: Footprint) -> dict[str, str]:
@@ -83,14 +86,14 @@ def _kept_in_memory(settings: Settings, directory: Path, footprint: Footprint) -
                 "does not write, and that have no colon in their path."
             )
     return {
-        "KEEPFILES_PATHS": ":".join(path + "/" * os.path.isdir(path) for path in paths),
+        "KEEPFILES_PATHS": ":".join(map(_with_slash_if_folder, paths)),
         "KEEPFILES_STORE": _COPIES,
         "KEEPFILES_BYTES": str(memory_for_copies(paths)),
     }
 
 
 def has_patched_libgomp(gramine: Gramine | None) -> bool:
-    """Only a Gramine that was built with -Dlibgomp=enabled."""
+    """Return whether Gramine was built with -Dlibgomp=enabled."""
     return bool(gramine and (gramine.runtime / LIBGOMP).is_file())
 
 
@@ -102,7 +105,10 @@ def additions(
     env: Mapping[str, object],
     place: HelperPath,
 ) -> Additions:
-    """Paths in `settings` are relative to `directory`. `env` is the manifest's so far."""
+    """Return what `settings` add to a manifest whose variables so far are `env`.
+
+    Paths in the settings are relative to `directory`.
+    """
     added: dict[str, str] = {}
     libraries, folders, tmpfs = [], [], settings.paths(keys.TMPFS, directory)
     if settings.paths(keys.IN_MEMORY, directory):
@@ -130,10 +136,9 @@ def additions(
         added["PYTHONPYCACHEPREFIX"] = f"{HELPERS}/{bytecode.name}"
         added["PYTHONDONTWRITEBYTECODE"] = "1"
     places = {helper: place(helper) for helper in libraries + folders}
-    mounts: list[JsonValue] = [
-        {"path": f"{HELPERS}/{helper.name}", "uri": f"file:{path}"}
-        for helper, path in places.items()
-    ]
+    mounts: list[JsonValue] = []
+    for helper, path in places.items():
+        mounts.append({"path": f"{HELPERS}/{helper.name}", "uri": f"file:{path}"})
     for path in tmpfs:
         mounts.append({"type": "tmpfs", "path": path})
-    return Additions(added, mounts, [path + "/" * (h in folders) for h, path in places.items()])
+    return Additions(added, mounts, list(map(_with_slash_if_folder, places.values())))

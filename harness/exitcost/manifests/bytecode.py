@@ -1,4 +1,4 @@
-"""The `python_bytecode` setting: compiled modules that Python accepts under Gramine.
+"""The `python_bytecode` setting compiles modules in a form that Python accepts under Gramine.
 
 Gramine gives files no times, so Python finds every ordinary .pyc stale and compiles its source on
 each start. These are checked by the source's hash instead, so an edit still takes effect.
@@ -17,7 +17,7 @@ from exitcost.support.cache import cached_folder
 from exitcost.support.process import check_output
 from exitcost.tracing.footprint import Footprint
 
-# For the traced interpreter. Before Python 3.8 there is no prefix, and nothing is compiled.
+# The traced interpreter runs this. Before Python 3.8 there is no prefix, so it compiles nothing.
 _COMPILE = """
 import importlib.util, json, py_compile, sys
 sys.dont_write_bytecode = True
@@ -31,19 +31,19 @@ for source in sources if sys.version_info >= (3, 8) else []:
 
 
 def interpreter(footprint: Footprint) -> str | None:
-    """The Python that the program runs, if it runs exactly one."""
+    """Return the Python that the program runs, if it runs exactly one."""
     real = set(map(os.path.realpath, footprint.programs))
     found = [path for path in real if re.fullmatch(r"python[\d.]*t?", os.path.basename(path))]
     return found[0] if len(found) == 1 else None
 
 
 def modules(footprint: Footprint) -> list[str]:
-    """The sources that Python compiles under Gramine."""
+    """Return the sources that Python compiles under Gramine."""
     return sorted(python_sources(footprint) | {p for p in footprint.read if p.endswith(".py")})
 
 
 def bytecode_folder(footprint: Footprint) -> Path:
-    """In the cache, laid out for PYTHONPYCACHEPREFIX."""
+    """Compile the modules into a folder in the cache that serves as PYTHONPYCACHEPREFIX."""
     if not (python := interpreter(footprint)):
         raise ExitcostError(
             "python_bytecode is for a program that runs one Python interpreter. Leave it out."

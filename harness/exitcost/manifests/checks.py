@@ -1,4 +1,4 @@
-"""Refusing a manifest before launch, for what Gramine would refuse or silently get wrong."""
+"""These checks refuse a manifest that Gramine would refuse at launch, or silently get wrong."""
 
 import os
 from collections.abc import Mapping
@@ -23,17 +23,17 @@ _ADDED = {
 
 
 def file_path(entry: object) -> str:
-    """The host path of an entry of sgx.trusted_files or sgx.allowed_files."""
+    """Return the host path of a mount, or of an entry of trusted or allowed files."""
     return str(entry.get("uri", "") if isinstance(entry, Mapping) else entry).removeprefix("file:")
 
 
 def fewest_rpc_threads(version: tuple[int, int]) -> int:
-    """Each of Gramine's waiting helper threads holds an RPC thread for good."""
+    """Return how many RPC threads Exitless needs, as each of Gramine's helpers keeps one busy."""
     return 3 if version >= (1, 8) else 2
 
 
 def check_files(manifest: Settings) -> None:
-    """An allowed entry wins over a trusted one, without a word from Gramine."""
+    """Refuse an allowed entry that covers a trusted one, since Gramine silently lets it win."""
     allowed = [os.path.normpath(file_path(item)) for item in manifest.entries("sgx.allowed_files")]
     exact = set(allowed)
     for entry in manifest.entries("sgx.trusted_files"):
@@ -45,9 +45,9 @@ def check_files(manifest: Settings) -> None:
         )
         if folder in exact or any(map(os.path.isfile, inside)):
             raise Refused(
-                f"the allowed entry {folder if folder in exact else inside[0]} would "
-                "silently cancel "
-                f"the check of trusted {path}; allow outputs by exact name, or in another folder"
+                f"the allowed entry {folder if folder in exact else inside[0]} would silently "
+                f"cancel the check of trusted {path}; allow outputs by exact name, or in another "
+                "folder"
             )
     if sum(bool(manifest.get(key)) for key in _ARGV_SOURCES) > 1:
         raise Refused(f"{', '.join(_ARGV_SOURCES)} exclude each other; keep one")
@@ -56,7 +56,7 @@ def check_files(manifest: Settings) -> None:
 
 
 def check_version(manifest: Settings, version: tuple[int, int]) -> None:
-    """Gramine up to 1.7 runs a manifest without the keys that it does not know."""
+    """Refuse keys that this Gramine does not know. Up to 1.7 it would silently ignore them."""
     for key, since in _ADDED.items():
         if version < since and manifest.get(key):
             raise Refused(f"{key} came with Gramine {since[0]}.{since[1]}; do without, or upgrade")
@@ -65,12 +65,12 @@ def check_version(manifest: Settings, version: tuple[int, int]) -> None:
 
 
 def size_for_edmm(manifest: Settings) -> str:
-    """The manifest's size, or the least that works with EDMM, where room costs nothing."""
+    """Return the manifest's size, raised to the least that works with EDMM."""
     return format_size(max(manifest.enclave_size, EDMM_MIN_SIZE))
 
 
 def check_size(size: int) -> None:
-    """SGX takes powers of two, and Gramine has room for 1024G."""
+    """Refuse a size that is not a power of two, or is more than Gramine's 1024G."""
     if size != power_of_two(size) or size > 1024 * GIB:
         nearest = format_size(min(max(power_of_two(size), 16 * MIB), 1024 * GIB))
         raise Refused(
@@ -79,7 +79,7 @@ def check_size(size: int) -> None:
 
 
 def check_enclave(manifest: Settings, version: tuple[int, int], stats: bool) -> None:
-    """The checks of gramine-sgx. `stats` says whether this build accepts sgx.enable_stats."""
+    """Refuse what gramine-sgx would. `stats` says whether this build accepts sgx.enable_stats."""
     size, threads = manifest.enclave_size, manifest.max_threads
     rpc, fewest = manifest.rpc_threads, fewest_rpc_threads(version)
     check_size(size)

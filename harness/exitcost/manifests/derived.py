@@ -1,4 +1,4 @@
-"""A manifest derived from what the program did natively."""
+"""exitcost derives a manifest from what the program did natively."""
 
 import os
 import re
@@ -40,6 +40,7 @@ _LIBC_DATA = {  # where the host's libc looks, and how that place is named insid
 
 @cache
 def _libc_places(runtime: Path) -> dict[str, str]:
+    """Return where Gramine's libc looks for the data that the host's libc keeps in _LIBC_DATA."""
     libc = runtime / "libc.so.6"
     content = libc.read_bytes() if libc.exists() else b""
     found = {host: re.search(rb"\0" + inside, content) for host, inside in _LIBC_DATA.items()}
@@ -47,7 +48,10 @@ def _libc_places(runtime: Path) -> dict[str, str]:
 
 
 def _argv_file(argv: list[str], export_to: Path | None) -> str | None:
-    """Gramine's tools escape most control characters in a way that its loader cannot read."""
+    """Write the arguments to a file if they hold control characters, and return its path.
+
+    Gramine's tools escape most control characters in a way that its loader cannot read.
+    """
     if not re.search(r"[\x0b\x0e\x0f\x1a-\x1f\x7f]", "".join(argv)):
         return None
     content, name = "".join(f"{word}\0" for word in argv), f"argv-{digest(argv)}"
@@ -61,7 +65,7 @@ def _argv_file(argv: list[str], export_to: Path | None) -> str | None:
 def _for_version(
     settings: Settings, footprint: Footprint, version: tuple[int, int]
 ) -> dict[str, Value]:
-    """The plain manifest keys, named as this version of Gramine knows them."""
+    """Return the plain manifest keys, under the names that this version of Gramine knows."""
     plain = {
         key: value
         for key, value in settings.items()
@@ -89,12 +93,17 @@ class DerivedManifest:
     files_key: None = None
 
     @property
+    def version(self) -> tuple[int, int]:
+        """The version of Gramine to write for, which is the newest if none is installed."""
+        return self.gramine.version if self.gramine else NEWEST
+
+    @property
     def arguments(self) -> list[str]:
-        """None: the arguments are part of the manifest."""
+        """The list is empty, because the arguments are part of the manifest."""
         return []
 
     def defaults(self) -> Settings:
-        """Sized by the trace, unless the workload says otherwise."""
+        """Return settings that fit the trace, with the workload's own on top."""
         calls = self.footprint.whole.calls
         derived: dict[str, Value] = {
             **fitted_sizes(self.footprint),
@@ -102,20 +111,18 @@ class DerivedManifest:
             keys.STACK: format_size(THREAD_STACK),
             keys.STORAGE: self.staged.workload.storage.value,
         }
-        if (limit := file_limit(self.footprint)) and (
-            self.gramine.version if self.gramine else NEWEST
-        ) >= (1, 8):
+        if (limit := file_limit(self.footprint)) and self.version >= (1, 8):
             derived[keys.FILE_LIMIT] = limit
         if calls["SIGSEGV"]:
             derived[keys.EXINFO] = True
-        if calls["flock"] and (not self.gramine or self.gramine.version >= (1, 5)):
+        if calls["flock"] and self.version >= (1, 5):
             derived["sys.experimental__enable_flock"] = True
         if self.staged.workload.server:
             derived["sys.enable_sigterm_injection"] = True
         return Settings(derived) | self.staged.workload.manifest
 
     def plan(self, settings: Settings) -> FilePlan:
-        """How each file is protected under these settings."""
+        """Return how each file is protected under these settings."""
         plan = plan_files(self.staged, self.footprint, settings)
         # Gramine may bring patched copies of more than glibc, libgomp for one.
         own = [
@@ -126,14 +133,14 @@ class DerivedManifest:
         return replace(plan, runtime=plan.runtime + [os.path.basename(path) for path in own])
 
     def protection(self, settings: Settings, footprint: Footprint) -> Protection:
-        """All that is read is trusted, unless the plan says otherwise."""
+        """Count all that the program reads as trusted, unless the plan says otherwise."""
         plan = self.plan(settings)
         unprotected = {*plan.allowed, *plan.demoted, *plan.encrypted, "/etc/ld.so.cache"}
         trusted = {*footprint.read, *footprint.programs, *plan.code} - unprotected
         return Protection.of(trusted, plan.encrypted, plan.trusted_data)
 
     def encrypted_files(self, settings: Settings) -> EncryptedFiles | None:
-        """For encrypted storage, or files that are encrypted one by one."""
+        """Return the encrypted copies, if the storage or any single file is encrypted."""
         if not (settings.encrypts and self.gramine):
             return None
         # A program that copies a tree must find its empty folders too.
@@ -143,11 +150,11 @@ class DerivedManifest:
         return EncryptedFiles(self.staged, self.gramine, paths, folders=sorted(folders))
 
     def text(self, settings: Settings, *, idle: bool = False) -> str:
-        """Plain TOML for this machine."""
+        """Return plain TOML for this machine."""
         return self._render(settings, None, idle)
 
     def export(self, settings: Settings, folder: Path) -> str:
-        """A template that asks gramine-manifest where Gramine is."""
+        """Return a template that asks gramine-manifest where Gramine is."""
         return self._render(settings, folder, False)
 
     def _mounts(self, plan: FilePlan, settings: Settings) -> list[JsonValue]:
@@ -169,11 +176,9 @@ class DerivedManifest:
 
     def _render(self, settings: Settings, export_to: Path | None, idle: bool) -> str:
         staged, plan = self.staged, self.plan(settings)
-        version = self.gramine.version if self.gramine else NEWEST
-        portable = export_to is not None or not self.gramine
 
         def located(text: str) -> Raw:
-            if self.gramine and not portable:
+            if self.gramine and not export_to:
                 return toml_value(text.replace(_RUNTIME, str(self.gramine.runtime)))
             return Raw(toml_value(text).replace("\\u0000", "{{ gramine.runtimedir() }}"))
 
@@ -189,30 +194,29 @@ class DerivedManifest:
         extra = {kind: settings.entries(f"sgx.{kind}_files") for kind in ("trusted", "allowed")}
         if settings.get(keys.TRIM_TRUSTED):
             extra["trusted"] = trimmed(extra["trusted"], staged.directory, self.footprint)
-        code = [
-            *plan.code,
-            *map(file_path, extra["trusted"]),
-            *ours.trusted,
-            *filter(None, [argv_file]),
-        ]
+        code = [*plan.code, *map(file_path, extra["trusted"]), *ours.trusted]
+        if argv_file:
+            code.append(argv_file)
         runtime = plan.runtime
         if idle:
             code.append(IDLE_PROGRAM)
             runtime = sorted({*runtime, "ld-linux-x86-64.so.2", "libc.so.6"})
         allowed = [*plan.allowed, *map(file_path, extra["allowed"])]
         plain: dict[str, Value] = {"loader.uid": os.getuid(), "loader.gid": os.getgid()}
-        plain |= _for_version(settings, self.footprint, version)
+        plain |= _for_version(settings, self.footprint, self.version)
         encrypted = settings.encrypts
-        libos = f"file:{self.gramine.lib}/libsysdb.so" if self.gramine else ""
+        libos: str | None = None
+        if self.version < (1, 8):
+            libos = Raw('"file:{{ gramine.libos }}"')
+            if self.gramine and not export_to:
+                libos = f"file:{self.gramine.lib}/libsysdb.so"
         return render(
             staged.workload.suite or ("server" if staged.workload.server else "base"),
             name=staged.workload.name,
             warnings=production_warnings(
                 plain, allowed, plan.demoted, staged.passthrough, encrypted
             ),
-            libos=(Raw('"file:{{ gramine.libos }}"') if portable else libos)
-            if version < (1, 8)
-            else None,
+            libos=libos,
             program=program,
             argv=argv,
             argv_file=argv_file and f"file:{argv_file}",

@@ -1,7 +1,8 @@
-"""Encrypted copies of a workload's data, which leave the user's own files as they are."""
+"""Runs use encrypted copies of a workload's data, so the user's own files stay as they are."""
 
 import fcntl
 import os
+import stat
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,15 +13,16 @@ from exitcost.host.gramine import Gramine
 from exitcost.support.cache import cache_path, lock_path
 from exitcost.support.files import digest, discard, is_within, replace_file, stamp
 from exitcost.support.process import capture, check_output
+from exitcost.support.tree import walk
 from exitcost.workloads.staging import StagedWorkload
 
 PUBLIC_KEY = b"exitcost-no-key!"
 VARIABLES_FILE = "variables.env"
-"""Within the encrypted folder. harness/c/enclave/starter reads it, and gives its format."""
+"""This file lies in the encrypted folder. harness/c/enclave/starter defines its format."""
 
 
 def encrypted_folder(staged: StagedWorkload) -> Path:
-    """The host folder that the enclave sees in place of the workload's.
+    """Return the host folder that the enclave sees in place of the workload's.
 
     Its key is public, so what is in it counts as plain text. It lies among the runs, which the
     cache removes even after a command that was killed.
@@ -34,10 +36,17 @@ def _remove_unless_used(folder: Path, lock: IO[str]) -> None:
         discard(folder)
 
 
+def _make_folder(folder: Path) -> None:
+    """Make a folder and its parents. Path.mkdir does that by recursion, which Python limits."""
+    if not folder.is_dir():
+        for step in (*reversed(folder.parents), folder):
+            step.mkdir(exist_ok=True)
+
+
 class EncryptedFiles:
     """Keeps the encrypted folder equal to the workload's before a run, and reads it after.
 
-    With `areas`, it has a part of the given name for each of those folders instead. `folders` are
+    `areas` maps other plain folders to the names of their parts in the encrypted one. `folders` are
     made even if they hold no file. `variables` go into a file of their own for each run.
 
     The folder is removed with the last object that uses it, at the latest when the command ends.
@@ -65,14 +74,21 @@ class EncryptedFiles:
         self._stamps: dict[Path, tuple[object, object]] = {}
 
     def twin(self, path: str) -> Path:
-        """Where the encrypted copy of a file is."""
+        """Return where the encrypted copy of a file is."""
         area = max((area for area in self._areas if is_within(path, area)), key=len)
         return self.folder / self._areas[area] / os.path.relpath(path, area)
 
-    def _plain(self, twin: Path) -> str:
-        places = ((area, self.folder / name) for area, name in self._areas.items())
-        area, place = next(pair for pair in places if twin.is_relative_to(pair[1]))
-        return os.path.join(os.path.realpath(area), twin.relative_to(place))
+    def plain(self, twin: str | Path) -> str | None:
+        """Return the path that an encrypted copy stands for, or None if it is in no mount."""
+        for area, name in self._areas.items():
+            if is_within(str(twin), place := self.folder / name):
+                below = os.path.relpath(twin, place)
+                return os.path.normpath(os.path.join(os.path.realpath(area), below))
+        return None
+
+    def _twins(self) -> list[tuple[Path, os.stat_result]]:
+        """Return all that is within the encrypted folder, parents first."""
+        return [(Path(path), status) for path, status in walk(self.folder)][1:]
 
     def _command(self, action: str, source: object, target: object) -> list[str]:
         return [self._tool, action, "-w", self._key, "-i", str(source), "-o", str(target)]
@@ -92,20 +108,17 @@ class EncryptedFiles:
     def refresh(self) -> None:
         """Encrypt what changed. A file's host path is sealed into it, so that is done in place."""
         wanted = {self.twin(path): Path(path) for path in self.paths}
-        for twin in sorted(self.folder.rglob("*"), reverse=True):
-            if twin.is_dir():
-                if not any(twin.iterdir()):
+        for twin, status in reversed(self._twins()):
+            if stat.S_ISDIR(status.st_mode):
+                if not os.listdir(twin):
                     twin.rmdir()
-            elif twin not in wanted or self._stamps.get(twin) != (
-                stamp(wanted[twin]),
-                stamp(twin),
-            ):
+            elif twin not in wanted or self._stamps.get(twin) != (stamp(wanted[twin]), stamp(twin)):
                 twin.unlink()
         for folder in self.folders:
-            self.twin(folder).mkdir(parents=True, exist_ok=True)
+            _make_folder(self.twin(folder))
         for twin, plain in wanted.items():
             if plain.parent.is_dir():
-                twin.parent.mkdir(parents=True, exist_ok=True)
+                _make_folder(twin.parent)
             if plain.is_file() and not twin.exists():
                 check_output(
                     self._command("encrypt", plain, twin),
@@ -118,15 +131,15 @@ class EncryptedFiles:
             self._encrypt_variables(self._variables)
 
     def written(self, into: Path) -> dict[str, Path]:
-        """Each file that the run wrote, by its plain name, decrypted into a folder."""
+        """Decrypt each file that the run wrote into a folder, and return them by plain path."""
         if self._variables is not None:
             (self.folder / VARIABLES_FILE).unlink(missing_ok=True)
         files = {}
-        for twin in self.folder.rglob("*"):
-            if twin.is_file() and self._stamps.get(twin, (None, None))[1] != stamp(twin):
-                path = self._plain(twin)
+        for twin, status in self._twins():
+            _, stamp_before = self._stamps.get(twin, (None, None))
+            if twin.is_file() and stamp_before != stamp(twin) and (path := self.plain(twin)):
                 files[path] = into / f"plain-{digest(path)}"
                 files[path].touch()
-                if twin.stat().st_size:
+                if status.st_size:
                     capture(self._command("decrypt", twin, files[path]))
         return files

@@ -1,7 +1,8 @@
-"""Deciding how the enclave gets each file of a footprint."""
+"""This module decides how the enclave gets each file that the program used."""
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,26 +17,13 @@ _GLIBC = re.compile(
     r"ld-linux-x86-64\.so\.2|lib(c|m)\.so\.6|lib(dl|resolv|nss_(files|dns|compat|db))\.so\.2"
     r"|libpthread\.so\.0|lib(rt|util|nsl|anl|mvec|thread_db)\.so\.1"
 )
-_CODE = {
-    ".py",
-    ".pyc",
-    ".sh",
-    ".pl",
-    ".pm",
-    ".rb",
-    ".js",
-    ".jar",
-    ".class",
-    ".java",
-    ".lua",
-    ".tcl",
-}
+_CODE = re.compile(r".+\.(pyc?|sh|pl|pm|rb|js|jar|class|java|lua|tcl)", re.DOTALL)
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/sbin", "/etc")
 
 
 @dataclass(frozen=True)
 class FilePlan:
-    """Host paths by how they are protected. `runtime` holds names in Gramine's libc folder."""
+    """Lists host paths by how they are protected. `runtime` holds names in Gramine's libc."""
 
     runtime: list[str]
     library_folders: list[str]
@@ -44,24 +32,28 @@ class FilePlan:
     allowed: list[str]
     encrypted: list[str]
     demoted: list[str]
-    """Files that lie in an allowed folder, and so cannot be trusted."""
+    """These files lie in an allowed folder, and so cannot be trusted."""
 
 
 def python_sources(footprint: Footprint) -> set[str]:
-    """Gramine gives files no times, so Python finds each .pyc stale and compiles its source."""
+    """Return the sources of the .pyc files that were read.
+
+    Gramine gives files no times, so Python finds each .pyc stale and compiles its source.
+    """
     cached = (re.fullmatch(r"(.*)/__pycache__/(.+?)\..*\.pyc", path) for path in footprint.read)
     return {f"{match[1]}/{match[2]}.py" for match in cached if match} & footprint.inspected
 
 
 def is_code(path: str) -> bool:
-    """Whether a file is a program, a library or a script, by its suffix or its first bytes."""
-    return Path(path).suffix in _CODE or first_bytes(path, 4).startswith((b"\x7fELF", b"#!"))
+    """Return whether a file's suffix or first bytes show a program, a library or a script."""
+    by_name = _CODE.fullmatch(os.path.basename(path)) is not None
+    return by_name or first_bytes(path, 4).startswith((b"\x7fELF", b"#!"))
 
 
-def _is_data(path: str, staged: StagedWorkload, footprint: Footprint) -> bool:
-    if path in footprint.programs or is_code(path):
+def _is_data(path: str, argv: Sequence[str], programs: set[str]) -> bool:
+    if path in programs or is_code(path):
         return False
-    named = any(path in word for word in staged.argv)
+    named = any(path in word for word in argv)
     return named or not any(is_within(path, folder) for folder in _SYSTEM)
 
 
@@ -69,10 +61,10 @@ def _is_library(path: str) -> bool:
     return bool(re.match(r"lib.*\.so", os.path.basename(path)))
 
 
-def _chosen_to_encrypt(settings: Settings, staged: StagedWorkload, inputs: set[str]) -> set[str]:
-    chosen = set(settings.paths(ENCRYPT, staged.directory))
+def _chosen_to_encrypt(settings: Settings, directory: Path, inputs: set[str]) -> set[str]:
+    chosen = set(settings.paths(ENCRYPT, directory))
     for path in sorted(chosen):
-        if path not in inputs or not is_within(path, staged.directory):
+        if path not in inputs or not is_within(path, directory):
             raise ExitcostError(
                 f"{ENCRYPT} cannot take {path}. Name data in the workload's folder that the "
                 "program only reads, or give --storage encrypted."
@@ -81,9 +73,11 @@ def _chosen_to_encrypt(settings: Settings, staged: StagedWorkload, inputs: set[s
 
 
 def plan_files(staged: StagedWorkload, footprint: Footprint, settings: Settings) -> FilePlan:
-    """Code is always trusted; `storage` decides for the data, and `encrypt` for one file."""
+    """Trust all code. `storage` decides how data is protected, and `encrypt` for one file."""
     storage = settings.storage
-    in_tmpfs = settings.paths(TMPFS, staged.directory) + [str(staged.tmpfs)] * bool(staged.tmpfs)
+    in_tmpfs = settings.paths(TMPFS, staged.directory)
+    if staged.tmpfs:
+        in_tmpfs.append(str(staged.tmpfs))
 
     def kept(paths: set[str]) -> set[str]:
         return {path for path in paths if not any(is_within(path, folder) for folder in in_tmpfs)}
@@ -95,8 +89,8 @@ def plan_files(staged: StagedWorkload, footprint: Footprint, settings: Settings)
         raise ExitcostError("The program uses a file whose name is not UTF-8. Rename that file.")
     glibc = {path for path in read if _GLIBC.fullmatch(os.path.basename(path))}
     read -= glibc
-    data = {path for path in read if _is_data(path, staged, footprint)}
-    encrypted = _chosen_to_encrypt(settings, staged, data)
+    data = {path for path in read if _is_data(path, staged.argv, footprint.programs)}
+    encrypted = _chosen_to_encrypt(settings, staged.directory, data)
     if storage == Storage.ENCRYPTED:
         if staged.directory == Path("/"):
             raise ExitcostError("Encrypted storage covers the current folder. Do not run it in /.")

@@ -1,4 +1,4 @@
-"""Jinja for manifests: undefined names are errors, and every value is quoted as TOML."""
+"""Manifests are rendered with Jinja. An undefined name is an error, and values become TOML."""
 
 import re
 from collections.abc import Mapping
@@ -11,16 +11,16 @@ from exitcost.support.files import RESOURCES
 
 
 class Raw(str):
-    """Text that is TOML already."""
+    """This text is TOML already, so it is not quoted again."""
 
 
 def hide_jinja(toml: str) -> str:
-    """gramine-manifest runs Jinja again, so a string must not hold a Jinja opening."""
+    """Escape Jinja's openings in TOML strings, because gramine-manifest runs Jinja again."""
     return re.sub(r"\{(?=[{%#])", r"\\u007B", toml)
 
 
 def toml_value(value: object) -> Raw:
-    """Any value as TOML on one line."""
+    """Return any value as TOML on one line."""
     if isinstance(value, jinja2.Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, Raw):
@@ -34,17 +34,17 @@ def toml_value(value: object) -> Raw:
 
 
 def toml_key(key: str) -> Raw:
-    """One part of a key."""
+    """Return one part of a key, quoted if TOML requires it."""
     return Raw(key) if re.fullmatch(r"[\w-]+", key, re.ASCII) else toml_value(key)
 
 
 def dotted(key: str) -> Raw:
-    """A whole key."""
+    """Return a whole key, with each part quoted if TOML requires it."""
     return Raw(".".join(map(toml_key, key.split("."))))
 
 
 def comment(text: str) -> Raw:
-    """Text that stays within a comment."""
+    """Return the text without what would end a comment or open a Jinja tag."""
     return Raw(re.sub(r"\{(?=[{%#])", "{ ", re.sub(r"[\x00-\x1f\x7f]", " ", str(text))))
 
 
@@ -63,5 +63,5 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **values: object) -> str:
-    """One of the templates in manifests/."""
+    """Fill in one of the templates in the top folder manifests/."""
     return _environment().get_template(f"{template}.manifest.j2").render(values)

@@ -1,4 +1,4 @@
-"""Finishing and signing manifests with Gramine's own tools."""
+"""Gramine's own tools finish and sign each manifest."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ from exitcost.support.text import flatten, parse_toml
 
 
 def _private_key(gramine: Gramine) -> Path:
-    """A key that signs nothing but benchmarks. The user's own key is never read."""
+    """Return a key that signs nothing but benchmarks. The user's own key is never read."""
 
     def generate(folder: Path) -> None:
         check_output(
@@ -38,7 +38,7 @@ def _run_tool(gramine: Gramine, argv: list[str], directory: Path) -> None:
 
 
 def _sign(folder: Path, directory: Path, gramine: Gramine) -> None:
-    """The cache keeps only the signature, which tells nothing of what the manifest holds."""
+    """Sign the manifest. The cache keeps only the signature, which reveals none of its content."""
     finished, signed = folder / "app.manifest", folder / "app.manifest.sgx"
 
     def sign() -> None:

@@ -1,4 +1,4 @@
-"""The enclave's size and Gramine's limits that a footprint calls for."""
+"""This module derives the enclave's size and Gramine's limits from a footprint."""
 
 import math
 import os
@@ -20,28 +20,28 @@ _MOST_RESERVED = 3 * GIB // 2  # a runtime that sets aside more sizes itself by 
 
 
 def thread_slots(footprint: Footprint) -> int:
-    """Room for Gramine's three helpers, and for threads that overlap more than they did."""
+    """Return enough slots for Gramine's three helpers, and for threads that overlap more."""
     return min(footprint.whole.events["thread"] + 1, 2 * footprint.threads) + 4
 
 
 def file_limit(footprint: Footprint) -> int | None:
-    """Twice the descriptors that were open at once; None where Gramine's default has that."""
+    """Return twice the descriptors that were open at once, or None if the default is enough."""
     wanted = 2 * footprint.descriptors
     return power_of_two(wanted) if wanted > DEFAULT_FILE_LIMIT else None
 
 
 def _arenas(footprint: Footprint) -> int:
-    """No more threads than CPUs can be in malloc at once."""
+    """Count the malloc arenas worth having: no more threads than CPUs are in malloc at once."""
     return min(footprint.arenas, os.cpu_count() or 1)
 
 
 def arena_limit(footprint: Footprint) -> dict[str, str]:
-    """The variable that holds malloc to the arenas that the size has room for, and its main one."""
+    """Return the variable that limits malloc to its main arena and those that have room."""
     return {"MALLOC_ARENA_MAX": str(_arenas(footprint) + 1)} if footprint.arenas else {}
 
 
 def memory_needed(footprint: Footprint, most_reserved: int = _MOST_RESERVED) -> int:
-    """Without EDMM an enclave holds every page that is mapped, whether it is used or not.
+    """Return the bytes that an enclave without EDMM must hold: all that is mapped, used or not.
 
     malloc's arenas are left out: without room for them a program still runs, if at a crawl.
     """
@@ -51,7 +51,7 @@ def memory_needed(footprint: Footprint, most_reserved: int = _MOST_RESERVED) -> 
 
 
 def _size_clear_of_stack(footprint: Footprint) -> int:
-    """The least in which a program with a fixed address is never loaded over its own stack.
+    """Return the least size in which a program with a fixed address never lies over its stack.
 
     Gramine first puts the stack anywhere above the lowest sixth of the heap, and then maps the
     program whatever is there.
@@ -63,16 +63,18 @@ def _size_clear_of_stack(footprint: Footprint) -> int:
 
 
 def stack_hazard(footprint: Footprint, size: int) -> list[str]:
-    """A warning if an enclave of this size starts only by luck."""
+    """Return a warning if an enclave of this size starts only by luck."""
     clear = _size_clear_of_stack(footprint)
+    if size >= clear:
+        return []
     return [
         f"Below {format_size(clear)}, Gramine at times puts the stack where this program must be "
         "loaded, and it crashes as it starts. A program that is linked with -pie has no such risk."
-    ] * (size < clear)
+    ]
 
 
 def _is_default_heap(footprint: Footprint) -> bool:
-    """A JVM's is a quarter of the memory that it sees, so it shrinks with the enclave."""
+    """Recognise a JVM's default heap, a quarter of the memory, which shrinks with the enclave."""
     return math.isclose(4 * footprint.largest_reserved, memory_bytes(), rel_tol=0.01)
 
 
@@ -83,7 +85,7 @@ def safe_size(
     one_arena: bool = False,
     most_reserved: int = _MOST_RESERVED,
 ) -> int:
-    """A size with headroom, in which the largest mapping fits whatever the layout.
+    """Return a size with headroom, in which the largest mapping fits whatever the layout.
 
     Gramine splits the free space in three: it puts libraries at a random address, and the brk
     heap a random gap above the program. A thread that finds no gap of twice an arena tries again
@@ -92,7 +94,9 @@ def safe_size(
     """
     arenas = 0 if one_arena else _arenas(footprint)
     reserved = min(footprint.largest_reserved, most_reserved) - max(0, saved)
-    largest = max(footprint.largest, reserved, 2 * ARENA * bool(arenas))
+    largest = max(footprint.largest, reserved)
+    if arenas:
+        largest = max(largest, 2 * ARENA)
     wasted = largest + min(largest, _BRK_GAP)
     needed = (memory_needed(footprint, most_reserved) - saved) * HEADROOM
     size = max(power_of_two(needed + 2 * ARENA * arenas + wasted), _size_clear_of_stack(footprint))
@@ -104,6 +108,6 @@ def safe_size(
 
 
 def fitted_sizes(footprint: Footprint) -> Settings:
-    """The enclave's size and its thread slots."""
+    """Return the settings for the enclave's size and its thread slots."""
     size = format_size(safe_size(footprint))
     return Settings({keys.ENCLAVE_SIZE: size, keys.MAX_THREADS: thread_slots(footprint)})

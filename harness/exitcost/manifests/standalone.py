@@ -1,8 +1,9 @@
-"""A manifest for the user to keep, which still works when our cache is gone."""
+"""This module exports a manifest for the user to keep, which works when our cache is gone."""
 
 import os
 import shlex
 import shutil
+import stat
 from pathlib import Path
 
 from exitcost.core.settings import Settings
@@ -12,15 +13,21 @@ from exitcost.manifests.source import ManifestSource
 from exitcost.support.elf import first_bytes
 from exitcost.support.files import unused_path
 from exitcost.support.sizes import MIB
+from exitcost.support.tree import copy_missing, walk
 from exitcost.workloads.staging import StagedWorkload
 
 
-def copy_scratch_file(source: str, target: str | Path, scratch: str, moved_to: str) -> None:
+def _rename_within(file: str | Path, scratch: str, moved_to: str) -> None:
     """A configuration file that was made in a scratch folder may name that folder."""
-    shutil.copy(source, target)
-    text, old = first_bytes(source, MIB), os.fsencode(scratch)
+    text, old = first_bytes(file, MIB), os.fsencode(scratch)
     if old in text and b"\0" not in text and len(text) < MIB:
-        Path(target).write_bytes(text.replace(old, os.fsencode(moved_to)))
+        Path(file).write_bytes(text.replace(old, os.fsencode(moved_to)))
+
+
+def copy_scratch_file(source: str, target: str | Path, scratch: str, moved_to: str) -> None:
+    """Copy a file out of a scratch folder. Where it names that folder, it then names `moved_to`."""
+    shutil.copy(source, target)
+    _rename_within(target, scratch, moved_to)
 
 
 def _steps(files: EncryptedFiles, store: Path, moved: dict[str, str]) -> list[str]:
@@ -50,7 +57,7 @@ def _steps(files: EncryptedFiles, store: Path, moved: dict[str, str]) -> list[st
 
 
 class Exporter:
-    """Its manifests share one copy of a scratch folder, which must be as a run finds it."""
+    """Exports manifests that share one copy of a scratch folder, which no run may have changed."""
 
     def __init__(
         self, source: ManifestSource, staged: StagedWorkload, folder: Path, stem: str
@@ -60,18 +67,19 @@ class Exporter:
         self._store = unused_path(folder.resolve(), f"{stem}-encrypted")
 
     def _copy_scratch(self, scratch: str) -> None:
-        if not self._work.exists():
-            shutil.copytree(
-                scratch,
-                self._work,
-                symlinks=True,
-                copy_function=lambda old, new: copy_scratch_file(
-                    old, new, scratch, str(self._work)
-                ),
-            )
+        if self._work.exists():
+            return
+        self._work.parent.mkdir(parents=True, exist_ok=True)
+        copy_missing(Path(scratch), self._work)
+        for path, status in walk(self._work):
+            if stat.S_ISREG(status.st_mode):
+                _rename_within(path, scratch, str(self._work))
 
     def text(self, settings: Settings) -> str:
-        """No input is encrypted for it, since it would go on reading that one unnoticed."""
+        """Return the manifest, with the steps that encrypt its input in comments at the end.
+
+        exitcost encrypts no input itself, or the program would go on reading that one unnoticed.
+        """
         text, moved = self._source.export(settings, self._folder), {}
         scratch = str(self._staged.directory)
         if self._staged.inputs and toml_value(scratch)[1:-1] in text:

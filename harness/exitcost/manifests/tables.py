@@ -1,4 +1,4 @@
-"""Editing a manifest that was parsed into nested tables."""
+"""These functions edit a manifest that was parsed into nested tables."""
 
 import os
 from collections.abc import Callable
@@ -20,7 +20,7 @@ def put(table: TomlTable, key: str, value: object) -> None:
 
 
 def take(table: TomlTable, key: str) -> Any:
-    """Remove a dotted key, and give its value or None."""
+    """Remove a dotted key, and return its value or None."""
     *parents, last = key.split(".")
     for name in parents:
         table = table.get(name, {})
@@ -28,7 +28,7 @@ def take(table: TomlTable, key: str) -> Any:
 
 
 def add(table: TomlTable, key: str, *entries: object) -> None:
-    """Lengthen a list, which need not exist yet."""
+    """Append entries to a list, which need not exist yet."""
     section, _, name = key.partition(".")
     table.setdefault(section, {}).setdefault(name, []).extend(entries)
 
@@ -36,7 +36,7 @@ def add(table: TomlTable, key: str, *entries: object) -> None:
 def views(
     table: TomlTable, directory: Path, host: str, resolve: Callable[[Path], str] = os.path.normpath
 ) -> dict[str, str]:
-    """Each path at which a plain mount shows a host file, and its URI there. The closest first."""
+    """Map each path at which a plain mount shows a host file to its URI, closest mount first."""
     root = {"uri": "file:.", **table.get("fs", {}).get("root", {}), "path": "/"}
     mounts, host = [root, *table.get("fs", {}).get("mounts", [])], resolve(directory / host)
     found = []

@@ -1,4 +1,4 @@
-"""The `trim_trusted` setting: a manifest's folders of code, cut down to the files that were used.
+"""The `trim_trusted` setting cuts a manifest's folders of code down to the files that were used.
 
 Gramine parses an entry for every file in every process, and hashes each trusted file that a
 listing of its folder comes across.
@@ -20,7 +20,7 @@ from exitcost.support.tree import walk
 from exitcost.tracing.footprint import Footprint
 
 FEW_FILES = 64
-"""A folder of no more is left whole. Gramine's libc is one."""
+"""A folder with no more files than this stays whole, as Gramine's libc does."""
 _SYSTEM = re.compile(r"(/usr(/local)?)?/(s?bin|lib[^/]*)(/.*)?|/usr(/local)?")
 _PACKAGES = re.compile(r".*/(site-packages|dist-packages|node_modules|lib/python[\d.]+)(/.*)?")
 _CODE = re.compile(r"\.(pyc?|jar|class|so(\.[\d.]+)?)$")
@@ -41,13 +41,13 @@ def _is_large_and_code(folder: str) -> bool:
 
 
 def large_folders(entries: Sequence[object], directory: Path) -> list[str]:
-    """Those among a manifest's trusted files that are worth cutting, as it names them."""
+    """Return the trusted folders that are worth cutting, as the manifest names them."""
     folders = dict.fromkeys(name for name in map(file_path, entries) if name.endswith("/"))
     return [name for name in folders if _is_large_and_code(os.path.realpath(directory / name))]
 
 
 def _used(footprint: Footprint) -> set[str]:
-    """In real folders, under both a link's name and its target's: Gramine sees two files."""
+    """Return the files used, by a link's name and by its target's, as Gramine sees two files."""
     named = footprint.read | footprint.programs | python_sources(footprint)
     named |= {os.path.join(os.path.dirname(p), _UNWINDER) for p in named if "/libc.so" in p}
     links = (os.path.join(os.path.realpath(os.path.dirname(p)), os.path.basename(p)) for p in named)
@@ -55,7 +55,7 @@ def _used(footprint: Footprint) -> set[str]:
 
 
 def trimmed(entries: Sequence[JsonValue], directory: Path, footprint: Footprint) -> list[JsonValue]:
-    """The same entries in the same order, but for files in place of each large folder."""
+    """Return the entries in their order, with the used files in place of each large folder."""
     large, used = large_folders(entries, directory), sorted(_used(footprint))
     result: list[JsonValue] = []
     for entry in entries:

@@ -1,1 +1,1 @@
-"""A derived manifest made fit to ship, and the folder that builds it with Gramine's tools alone."""
+"""This package makes a derived manifest fit to ship, in a folder that needs only Gramine."""

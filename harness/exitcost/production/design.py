@@ -1,4 +1,4 @@
-"""A derived manifest taken apart, with its unprotected files placed anew."""
+"""A design is a derived manifest taken apart, with a protected place for each of its files."""
 
 import os
 import tomllib
@@ -23,14 +23,14 @@ from exitcost.support.text import flatten
 from exitcost.tracing.footprint import Footprint
 
 NO_RUNTIME = "{{ gramine.runtimedir() }}"
-"""How a derived manifest names Gramine's libc where Gramine is not installed."""
+"""A derived manifest names Gramine's libc like this where Gramine is not installed."""
 PRIVATE_FILES = "private.files"
-"""The folder of the private files within the encrypted one. No other name there has a dot."""
+"""This folder within the encrypted one holds the private files. No mount's name has a dot."""
 
 
 @dataclass(frozen=True)
 class Design:
-    """Paths are this machine's. `trusted` folders end in a slash."""
+    """Holds all that the folder is written from. A `trusted` folder ends in a slash."""
 
     name: str
     work: str
@@ -38,13 +38,13 @@ class Design:
     argv: list[str]
     argv_file: str | None
     env: dict[str, str]
-    """The variables that are signed."""
+    """These variables are signed."""
     variables: list[str]
-    """The names of those that travel in an encrypted file."""
+    """The variables with these names travel in an encrypted file."""
     stated: list[str]
-    """Those of `variables` whose values came from a workload file or the user's manifest."""
+    """These of `variables` got their values from a workload file or the user's manifest."""
     starter: str | None
-    """The program that reads that file and starts the user's. None if nothing is encrypted."""
+    """This program reads that file and starts the user's. It is None if nothing is encrypted."""
     settings: Settings
     layout: Layout
     other_mounts: list[dict[str, Value]]
@@ -52,18 +52,18 @@ class Design:
     secret: list[str]
     checked: list[str]
     private: dict[str, str]
-    """Files that are encrypted one by one for their permissions, and their names in the folder."""
+    """Maps the files that are encrypted because of their permissions to their stored names."""
     readable: list[str]
-    """Data outside the working folder that is trusted like code."""
+    """This data lies outside the working folder, and is trusted like code."""
     prefixes: list[str]
     helpers: dict[str, str]
-    """Our own files in the cache, and their names in the folder."""
+    """Maps our own files in the cache to their names in the production folder."""
     runtime: str
     libos: str | None
 
     @property
     def keyed(self) -> bool:
-        """Whether anything is encrypted."""
+        """This is true if anything is encrypted."""
         return self.starter is not None
 
 
@@ -74,7 +74,7 @@ def _private_name(path: str, work: str) -> str:
 
 
 def _without_modules(footprint: Footprint, sources: Collection[str]) -> Footprint:
-    """As if Python had read neither these sources nor what it compiled from them."""
+    """Return the footprint as if Python had read neither these sources nor their bytecode."""
     compiled = tuple(f"{path.parent}/__pycache__/{path.stem}." for path in map(Path, sources))
     read = {p for p in footprint.read if p not in sources and not p.startswith(compiled)}
     inspected = footprint.inspected - set(sources)
@@ -107,7 +107,7 @@ def _environment(
 def design(
     derived: DerivedManifest, settings: Settings, results: Collection[str], *, idle: bool = False
 ) -> Design:
-    """`results` are the real paths of the files that a native run leaves behind."""
+    """Return the design. `results` are the real paths of the files that a native run leaves."""
     staged, footprint, cached = derived.staged, derived.footprint, cache_prefix()
     work = str(staged.directory)
     runtime = str(derived.gramine.runtime) if derived.gramine else NO_RUNTIME

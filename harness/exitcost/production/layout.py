@@ -1,4 +1,4 @@
-"""Where each file is in an enclave that has no allowed files."""
+"""This module gives each file a mount in an enclave that has no allowed files."""
 
 import os
 import re
@@ -11,11 +11,11 @@ from exitcost.errors import ExitcostError
 from exitcost.support.files import is_within
 
 WORK = "work"
-"""The name of the working folder among the encrypted ones."""
+"""The working folder has this name among the encrypted ones."""
 
 
 class Backing(Enum):
-    """What the host has behind a mount."""
+    """Says what the host has behind a mount."""
 
     HOST = auto()
     INPUT = auto()
@@ -25,50 +25,50 @@ class Backing(Enum):
 
 @dataclass(frozen=True)
 class Needs:
-    """What the program does with files, by the paths that it uses."""
+    """Says what the program does with files, by the paths that it uses."""
 
     work: str
     code: frozenset[str]
-    """Trusted, or only looked at, and taken from where it is installed."""
+    """These files are trusted or only looked at, and come from where they are installed."""
     checked: frozenset[str]
-    """Inputs in the working folder that are trusted."""
+    """These inputs in the working folder are trusted."""
     secret: frozenset[str]
-    """Inputs that are encrypted, and results."""
+    """These inputs and results are encrypted."""
     passing: frozenset[str]
-    """Folders in which it made files that did not last."""
+    """The program made temporary files in these folders."""
     spare: frozenset[str]
-    """Folders in which it may make some on other input."""
+    """The program may make temporary files in these folders on other input."""
     tmpfs: frozenset[str]
     listed: frozenset[str]
     made: frozenset[str]
-    """Folders that it makes itself."""
+    """The program makes these folders itself."""
     forks: bool
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Mounts are by the enclave's path, outer ones first."""
+    """`mounts` maps the enclave's paths to what is behind them, outer mounts first."""
 
     mounts: dict[str, Backing]
     names: dict[str, str]
-    """The name on the host of each encrypted mount."""
+    """Maps each encrypted mount to its name on the host."""
     data: list[str]
-    """The folders that have inputs or results."""
+    """These folders hold inputs or results."""
     folders: list[str]
-    """Those within encrypted mounts that the program expects to find."""
+    """The program expects to find these folders within encrypted mounts."""
 
     def area(self, path: str) -> str | None:
-        """The innermost encrypted mount that holds a path."""
+        """Return the innermost encrypted mount that holds a path."""
         return _innermost(path, self.names)
 
     def stored(self, path: str) -> str:
-        """Its name within the host's encrypted folder."""
+        """Return a path's name within the host's encrypted folder."""
         area = self.area(path)
         assert area
         return os.path.normpath(f"{self.names[area]}/{os.path.relpath(path, area)}")
 
     def given(self, path: str) -> str:
-        """Its name among the inputs or results, which need a level more for several folders."""
+        """Return a path's name among the inputs or results. Several data folders add a level."""
         area = _innermost(path, self.data)
         assert area
         top = self.names.get(area, WORK) if self.data[1:] else "."
@@ -84,17 +84,18 @@ def _with_parents(paths: Iterable[str]) -> set[str]:
 
 
 def outermost(folders: Collection[str]) -> set[str]:
-    """Those that lie in no other."""
+    """Return the folders that lie within no other."""
     return {f for f in folders if not any(f != other and is_within(f, other) for other in folders)}
 
 
 def overlays(paths: Iterable[str], areas: Collection[str], others: Iterable[str]) -> set[str]:
-    """The fewest mounts that show `paths` within `areas`, and hide none of `others`."""
+    """Return the fewest mounts that show `paths` within `areas`, and hide none of `others`."""
     taken, found = _with_parents([*others, *areas]), set()
     for path in paths:
         if _innermost(path, areas):
             downwards = [*map(str, reversed(PurePosixPath(path).parents)), path]
-            found |= set([step for step in downwards if step not in taken][:1])
+            if highest := next((step for step in downwards if step not in taken), None):
+                found.add(highest)
     return found
 
 
@@ -109,7 +110,7 @@ def _names(areas: Iterable[str], work: str) -> dict[str, str]:
 
 
 def lay_out(needs: Needs) -> Layout:
-    """A folder that is written to is replaced whole, and the code in it is mounted back on top."""
+    """Replace each folder that is written to with a mount, and mount its code back on top."""
     work = needs.work
 
     def found(folder: str) -> str:

@@ -1,4 +1,4 @@
-"""Trusting a package's whole folder, since other input takes other paths through its code."""
+"""A package's whole folder is trusted, since other input takes other paths through its code."""
 
 import os
 from collections import defaultdict
@@ -7,12 +7,13 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from exitcost.support.files import is_within
+from exitcost.support.tree import walk
 
 _INSTALLED = {"site-packages", "dist-packages", "node_modules"}
 _SHARED = {"bin", "sbin", "lib", "lib64", "share", "x86_64-linux-gnu", *_INSTALLED}
 _FEWEST_USED = 6
 _MOST_FILES = 3000
-"""For all folders together: Gramine parses every entry at each start and fork."""
+"""This limits all folders together, as Gramine parses every entry at each start and fork."""
 
 
 @cache
@@ -21,7 +22,7 @@ def _is_environment(folder: PurePosixPath) -> bool:
 
 
 def package_home(path: str, work: str) -> str | None:
-    """The innermost environment or folder of installed packages that holds a file, if any does.
+    """Return the innermost environment or folder of packages that holds a file, if one does.
 
     Such a file came with installed code, and so is no input whatever its kind.
     """
@@ -30,7 +31,7 @@ def package_home(path: str, work: str) -> str | None:
 
 
 def install_prefixes(programs: Iterable[str], work: str) -> list[str]:
-    """Where programs are installed that are neither the system's nor in the working folder."""
+    """Return where the programs are installed that lie outside the system and `work`."""
     folders = {PurePosixPath(path).parent for path in programs}
     prefixes = {str(folder.parent) for folder in folders if folder.name in ("bin", "sbin")}
     general = {"/", "/usr", "/usr/local", os.path.expanduser("~")}
@@ -41,11 +42,12 @@ def install_prefixes(programs: Iterable[str], work: str) -> list[str]:
 
 @cache
 def _files_in(folder: str) -> frozenset[str] | None:
-    """Those that gramine-manifest would list; None if they are too many or it would fail."""
+    """Return the files that gramine-manifest would list, or None if too many or it would fail."""
     files: set[str] = set()
-    for parent, _, names in os.walk(folder):
-        files |= {os.path.join(parent, name) for name in names}
-        if len(files) > _MOST_FILES or not "".join([parent, *names]).isprintable():
+    for path, _ in walk(f"{folder}/"):
+        if not os.path.isdir(path):
+            files.add(path)
+        if len(files) > _MOST_FILES or not path.isprintable():
             return None
     return frozenset(files)
 
@@ -53,7 +55,7 @@ def _files_in(folder: str) -> frozenset[str] | None:
 def whole_packages(
     files: Collection[str], apart: Collection[str], is_private: Callable[[str], bool]
 ) -> set[str]:
-    """`files`, with a folder in place of many of its own.
+    """Return `files`, with a folder in place of its files wherever many of them were used.
 
     No such folder holds any of `apart`, or a private file.
     """

@@ -1,4 +1,4 @@
-"""Telling from a file's permissions that the host must not read it."""
+"""A file's permissions tell whether the host may read it."""
 
 import os
 import stat
@@ -12,13 +12,13 @@ from exitcost.support.files import is_within
 
 
 def _denies(path: str | Path, permissions: int) -> bool:
-    """Whether a file exists and grants none of these permissions."""
+    """Return whether a file exists and grants none of these permissions."""
     return os.path.exists(path) and not os.stat(path).st_mode & permissions
 
 
 @dataclass(frozen=True)
 class Privacy:
-    """`work` is the working folder, and `prefixes` are where the programs are installed."""
+    """Judges files. `work` is the working folder, and programs are installed in `prefixes`."""
 
     work: str
     prefixes: Collection[str]
@@ -54,6 +54,6 @@ class Privacy:
 
 
 def _made_by_installer(home: str) -> str:
-    """A file whose mode shows the installer's umask, even if its user closed the folder later."""
+    """Return a file whose mode shows the installer's umask, even if the folder was closed later."""
     marks = (f"{home}/pyvenv.cfg", f"{home}/conda-meta")
     return next(filter(os.path.exists, marks), home)

@@ -1,4 +1,4 @@
-"""Telling a program's code from its inputs, its results and its temporary files."""
+"""This module tells a program's code from its inputs, its results and its temporary files."""
 
 import os
 from collections.abc import Collection
@@ -39,7 +39,7 @@ def sort_files(
     privacy: Privacy,
     results: Collection[str],
 ) -> SortedFiles:
-    """From the derived manifest's `plan`, its `listed` trusted files and its `tmpfs` mounts."""
+    """Sort the files by the derived manifest's `plan`, `listed` trusted files and `tmpfs`."""
     work = str(staged.directory)
 
     def outside(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""The production manifest as something to run and tune: the folder's template, with a test key."""
+"""exitcost runs and tunes the production folder's own template, with a test key."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,7 +23,7 @@ from exitcost.workloads.model import Workload
 
 
 def production_settings(workload: Workload, given: Settings) -> Settings:
-    """`given` with its storage: encrypted unless the user chose. Refuses what is unsafe."""
+    """Refuse what is unsafe, and return `given` with its storage, by default encrypted."""
     chosen = "storage" in workload.model_fields_set and workload.storage == Storage.TRUSTED
     storage = (workload.manifest | given).storage or (workload.storage if chosen else None)
     if given.storage == Storage.ALLOWED:
@@ -50,25 +50,22 @@ class ProductionManifest:
     derived: DerivedManifest
     results: frozenset[str]
     directory: None = None
+    files_key: None = None
     _designs: dict[tuple[Settings, bool], Design] = field(default_factory=dict, init=False)
 
     @property
-    def files_key(self) -> None:
-        """None: what it trusts beyond the trace is not read."""
-
-    @property
     def arguments(self) -> list[str]:
-        """None: the arguments are part of the manifest."""
+        """The list is empty, because the arguments are part of the manifest."""
         return []
 
     def defaults(self) -> Settings:
-        """The derived ones, less any that would be in Gramine's banner unasked."""
+        """Return the derived settings, without any that would be in Gramine's banner unasked."""
         derived = self.derived.defaults()
         given = self.derived.staged.workload.manifest
         return Settings({k: v for k, v in derived.items() if k != FLOCK or k in given})
 
     def design(self, settings: Settings, *, idle: bool = False) -> Design:
-        """What the folder is made from."""
+        """Return the design that the folder is made from."""
         if (settings, idle) not in self._designs:
             self._designs[settings, idle] = design(self.derived, settings, self.results, idle=idle)
         return self._designs[settings, idle]
@@ -86,7 +83,7 @@ class ProductionManifest:
         return Protection.of(trusted, encrypted, [*plan.checked, *plan.readable])
 
     def encrypted_files(self, settings: Settings) -> EncryptedFiles | None:
-        """If it has any."""
+        """Return the encrypted copies, or None if nothing is encrypted."""
         staged, gramine = self.derived.staged, self.derived.gramine
         if settings.storage == Storage.ALLOWED:
             return self.derived.encrypted_files(settings)
@@ -105,7 +102,7 @@ class ProductionManifest:
         )
 
     def text(self, settings: Settings, *, idle: bool = False) -> str:
-        """As `make try` expands it, but on the files in place."""
+        """Return the template as `make try` expands it, but with the files in place."""
         if settings.storage == Storage.ALLOWED:
             return self.derived.text(settings, idle=idle)
         plan, staged = self.design(settings, idle=idle), self.derived.staged
@@ -118,5 +115,5 @@ class ProductionManifest:
         return hide_jinja(expanded)
 
     def export(self, settings: Settings, folder: Path) -> str:
-        """The folder's template."""
+        """Return the folder's template."""
         return template(self.design(settings), scratch=bool(self.derived.staged.inputs))

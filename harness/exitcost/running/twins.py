@@ -4,15 +4,11 @@ import os
 import stat
 from dataclasses import replace
 
-from exitcost.errors import ExitcostError
 from exitcost.manifests.encrypted import EncryptedFiles
-from exitcost.support.files import discard
 from exitcost.support.tree import Entry, describe, status_of, walk
 
 FORCED_MODE = stat.S_IRUSR | stat.S_IWUSR
 """Gramine gives these rights to all that is in an encrypted mount."""
-_MOST_LEVELS = 800
-"""`EncryptedFiles` walks its folder by recursion, which Python limits."""
 
 
 class Twins:
@@ -24,15 +20,9 @@ class Twins:
         self._before = dict(walk(encrypted.folder))
         self._lent_modes: dict[str, int] = {}
         for twin in self._before:
-            if (plain := self._plain(twin)) and os.path.exists(plain):
+            if (plain := self._encrypted.plain(twin)) and os.path.exists(plain):
                 self._lent_modes[twin] = stat.S_IMODE(os.stat(plain).st_mode) | FORCED_MODE
                 os.chmod(twin, self._lent_modes[twin])
-
-    def _plain(self, twin: str) -> str | None:
-        try:
-            return os.path.normpath(self._encrypted._plain(self._encrypted.folder / twin))
-        except StopIteration:  # the enclave has it in none of its mounts
-            return None
 
     def _entry(self, twin: str, now: os.stat_result, plain: str) -> Entry | None:
         before = self._before.get(twin)
@@ -50,15 +40,9 @@ class Twins:
     def finish(self) -> dict[str, Entry]:
         """Return the changes by their plain names, and give the copies their own modes back."""
         after = dict(walk(self._encrypted.folder, unlock=True))
-        if max(twin.count("/") for twin in after) > _MOST_LEVELS:
-            discard(self._encrypted.folder)
-            raise ExitcostError(
-                f"Encrypted storage takes folders up to {_MOST_LEVELS} deep, and the workload "
-                "makes deeper ones. Choose another --storage."
-            )
         entries = {}
         for twin in self._before.keys() | after.keys():
-            if not (plain := self._plain(twin)):
+            if not (plain := self._encrypted.plain(twin)):
                 continue
             if twin not in after:
                 if status_of(plain):

@@ -1,1 +1,1 @@
-"""What a program needs and does, learnt from one native run."""
+"""This package learns what a program needs and does from one native run under strace."""

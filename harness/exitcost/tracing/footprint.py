@@ -1,4 +1,4 @@
-"""What one native run needed and did."""
+"""A footprint records what one native run needed and did."""
 
 from collections import Counter
 
@@ -9,15 +9,15 @@ CHUNK = 16384
 
 
 def chunks(length: int, offset: int = 0) -> int:
-    """How many pieces a range of bytes touches."""
+    """Return how many chunks a range of bytes touches."""
     return -(-(offset % CHUNK + length) // CHUNK) if length > 0 else 0
 
 
 class FileUse(BaseModel, extra="forbid"):
-    """The traffic to one regular file."""
+    """Counts the traffic to one regular file."""
 
     lookups: int = 0
-    """The processes that came across it, if only in a listing."""
+    """This many processes came across the file, if only in a listing."""
     reads: int = 0
     read_bytes: int = 0
     writes: int = 0
@@ -25,17 +25,17 @@ class FileUse(BaseModel, extra="forbid"):
     maps: int = 0
     mapped_bytes: int = 0
     chunks: int = 0
-    """Touched by each read and mapping, summed."""
+    """This is the sum of the chunks that each read and each mapping touched."""
 
 
 class Activity(BaseModel):
-    """The work of a run, or of a server's load phase."""
+    """Counts the work of a run, or of a server's load phase."""
 
     calls: Counter[str] = Field(default_factory=Counter)
     events: Counter[str] = Field(default_factory=Counter)
-    """Calls by what they mean for Gramine: `pipe_write`, `thread`, `raw_syscall` and so on."""
+    """Counts calls by what they mean for Gramine, such as `pipe_write` or `thread`."""
     files: dict[str, FileUse] = {}
-    """By real path."""
+    """The keys are real paths."""
 
 
 class Footprint(BaseModel):
@@ -48,33 +48,33 @@ class Footprint(BaseModel):
     listed: set[str] = set()
     written: set[str] = set()
     changed: set[str] = set()
-    """Those of `written` that the program found in place."""
+    """These files of `written` existed before the run."""
     removed: set[str] = set()
-    """Files that the program found in place and deleted or renamed."""
+    """These files existed before the run, and the program deleted or renamed them."""
     folders_made: set[str] = set()
     temporary_folders: set[str] = set()
-    """Where it made files under random names."""
+    """The program made files with random names in these folders."""
     raw_syscalls_from: set[str] = set()
     threads: int = 1
-    """The most at once in one process."""
+    """One process had at most this many threads at once."""
     memory: int = 0
-    """The most that one process had mapped."""
+    """One process had at most this many bytes mapped."""
     reserved: int = 0
-    """The part of `memory` that was only set aside."""
+    """This part of `memory` was only reserved, and not for use."""
     held: int = 0
-    """The most that one process had mapped for use, with what it filled of malloc's arenas."""
+    """One process had at most this much mapped for use, with the used part of malloc's arenas."""
     set_aside: int = 0
-    """The most that one process had only set aside, malloc's arenas apart."""
+    """One process had at most this much reserved, apart from malloc's arenas."""
     largest: int = 0
-    """The largest single mapping that was not only set aside."""
+    """This is the size of the largest single mapping that was for use."""
     largest_reserved: int = 0
-    """The largest that was, malloc's arenas apart."""
+    """This is the size of the largest single reservation, apart from malloc's arenas."""
     fixed_end: int = 0
-    """The highest address of a program that is not position-independent."""
+    """A program that is not position-independent ends at this address."""
     arenas: int = 0
-    """The most that glibc's malloc made for the threads of one process."""
+    """glibc's malloc made at most this many arenas for the threads of one process."""
     descriptors: int = 0
-    """One more than the highest file descriptor."""
+    """This is one more than the highest file descriptor."""
     whole: Activity = Field(default_factory=Activity)
     load: Activity | None = None
     requests: int | None = None
@@ -82,10 +82,10 @@ class Footprint(BaseModel):
 
     @property
     def forks(self) -> int:
-        """In the whole run."""
+        """The whole run made this many new processes."""
         return self.whole.events["fork"]
 
     @property
     def timed(self) -> Activity:
-        """The activity that falls within the timed part of a run."""
+        """This activity falls within the timed part of a run."""
         return self.load or self.whole

@@ -1,4 +1,4 @@
-"""Following one traced process's address space, since an enclave must hold all of it."""
+"""This module follows a traced process's address space, since an enclave must hold all of it."""
 
 import re
 from collections import Counter
@@ -13,42 +13,42 @@ from exitcost.support.sizes import KIB, MIB, PAGE
 from exitcost.tracing.strace import Call, descriptor_target
 
 _LIBC = re.compile(r"/libc\.so|/lib(c|pthread|rt)-2\.\d+\.so$")
-"""Before glibc 2.34 it was several files, named by version."""
+"""Before 2.34, glibc was several files that were named by version."""
 THREAD_STACK = MIB
-"""What a derived manifest gives each thread, in place of the host's 8 MB."""
+"""A derived manifest gives each thread this stack, in place of the host's 8 MB."""
 _MOST_BRK = 256 * KIB
-"""Gramine's default. Beyond it malloc maps its heap, a megabyte at a time."""
+"""This is Gramine's default. Beyond it, malloc maps its heap a megabyte at a time."""
 ARENA = 64 * MIB
-"""What glibc's malloc sets aside for a thread. To align it, it first maps twice that."""
+"""glibc's malloc reserves this much for a thread. To align it, malloc first maps twice as much."""
 _ARENA_FLAGS = "PROT_NONE, MAP_PRIVATE|MAP_ANONYMOUS|MAP_NORESERVE"
 _NUMBER = re.compile(r"0x[0-9a-f]{1,16}|\b\d{1,20}\b|NULL", re.ASCII)
 
 
 def numbers_of(arguments: str) -> list[int]:
-    """The first three among the arguments of a call."""
+    """Return the first three numbers among the arguments of a call."""
     words = _NUMBER.findall(arguments)[:3]
     values = [0 if w == "NULL" else int(w, 16 if "x" in w else 10) for w in words]
     return [*values, 0, 0, 0][:3]
 
 
 def is_lazy(call: Call, length: int) -> bool:
-    """Whether EDMM adds a mapping's pages only on use. Gramine's libc asks that for no arena."""
+    """Return whether EDMM adds a mapping's pages only on use, which it never does for an arena."""
     return "MAP_NORESERVE" in call.arguments and length not in (ARENA, 2 * ARENA)
 
 
 class MappedSegment(NamedTuple):
-    """A part of a program that exec maps. `stored` bytes of it come from the file."""
+    """Describes a part of a program that exec maps. `stored` bytes of it come from the file."""
 
     offset: int
     stored: int
     length: int
     writable: bool
     fixed_end: int
-    """Its last address, or 0 if it can be loaded anywhere."""
+    """This is its last address, or 0 if it can be loaded anywhere."""
 
 
 def segments(path: str) -> list[MappedSegment]:
-    """None for any file but a program."""
+    """Return the parts of a program that exec maps, or nothing if the file is no program."""
     try:
         with open(path, "rb") as stream:
             program = ELFFile(stream)
@@ -72,23 +72,23 @@ Kind = Literal["private", "reserved", "arena", "file"]
 
 @dataclass
 class AddressSpace:
-    """Sizes only: where each mapping lies matters just enough to undo it."""
+    """Adds up the sizes of mappings. It keeps their addresses only to follow their removal."""
 
     sizes: Counter[Kind] = field(default_factory=Counter)
     brk: int = 0
     heap: int = 0
     regions: dict[int, tuple[int, int, Kind]] = field(default_factory=dict)
-    """Start to (length, the length that we count, kind)."""
+    """Maps each start address to the length, the length that we count, and the kind."""
     libraries: list[tuple[int, int, str]] = field(default_factory=list)
     library_data: int = 0
-    """The part of the mapped files that is writable."""
+    """This many bytes of the mapped files are writable."""
     arena_owners: frozenset[int] = frozenset()
-    """The threads that have mapped an arena."""
+    """These threads have mapped an arena."""
     filled: Counter[int] = field(default_factory=Counter)
-    """How much of the arena at each address is in use."""
+    """Maps the address of each arena to the bytes of it that are in use."""
 
     def copy(self) -> "AddressSpace":
-        """The address space of a forked child."""
+        """Return the address space of a forked child."""
         return replace(
             self,
             sizes=self.sizes.copy(),
@@ -99,7 +99,7 @@ class AddressSpace:
 
     @property
     def reserved(self) -> int:
-        """All that is only set aside, by malloc or by the program."""
+        """This many bytes are only reserved, by malloc or by the program."""
         return self.sizes["reserved"] + self.sizes["arena"]
 
     def _is_arena(self, start: int) -> bool:
@@ -113,12 +113,12 @@ class AddressSpace:
 
     @property
     def copied(self) -> int:
-        """What Gramine sends to a child, besides reserved memory and the stack."""
+        """Gramine sends this many bytes to a child, besides reserved memory and the stack."""
         spare = -max(0, self.heap - _MOST_BRK) % MIB
         return self.sizes["private"] + self.library_data + spare
 
     def library_at(self, address: int) -> str | None:
-        """The library other than libc whose code is at `address`."""
+        """Return the library other than libc whose code is at `address`."""
         return next((name for low, high, name in self.libraries if low <= address < high), None)
 
     def _add(self, start: int, length: int, counted: int, kind: Kind) -> int:
@@ -141,7 +141,7 @@ class AddressSpace:
                 self._add(low, high - low, min(counted, high - low), kind)
 
     def apply(self, call: Call, result: int) -> int:
-        """Follow a successful brk, mmap, mremap or munmap. Returns the bytes newly mapped."""
+        """Follow a successful brk, mmap, mremap or munmap, and return the bytes newly mapped."""
         start, length, new_length = (-(-n // PAGE) * PAGE for n in numbers_of(call.arguments))
         if call.name == "brk":
             grown = result - (self.brk or result)
@@ -150,14 +150,15 @@ class AddressSpace:
             return max(grown, 0)
         if call.name != "mmap":
             self._remove(start, length)
-            return (
-                self._add(result, new_length, new_length, "private") if call.name == "mremap" else 0
-            )
+            if call.name == "munmap":
+                return 0
+            return self._add(result, new_length, new_length, "private")
         flags, name = call.arguments.partition("<")[0], descriptor_target(call.arguments)
         if "PROT_EXEC" in flags and name and not _LIBC.search(name):
             self.libraries.append((result, result + length, name))
         if "MAP_FIXED" in flags:
-            self.library_data += length * ("MAP_DENYWRITE" in flags and "PROT_WRITE" in flags)
+            if "MAP_DENYWRITE" in flags and "PROT_WRITE" in flags:
+                self.library_data += length
             return 0
         if "MAP_STACK" in flags:
             return self._add(result, length, min(length, THREAD_STACK), "private")

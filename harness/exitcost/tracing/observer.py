@@ -1,4 +1,4 @@
-"""Turning a stream of system calls into a footprint."""
+"""The observer turns a stream of system calls into a footprint."""
 
 import os
 from collections import Counter
@@ -36,7 +36,7 @@ class _TracedProcess:
 
 
 class Observer:
-    """Feed it calls, then take `finish()`. Its memory grows with files, not with calls."""
+    """Takes each call in `feed`, until `finish`. Its memory grows with files, not with calls."""
 
     def __init__(self, cwd: str, streams: Iterable[str] = ()) -> None:
         self.footprint = Footprint()
@@ -49,7 +49,9 @@ class Observer:
         self._segments = cache(segments)
         self._pages = PageChanges()
 
-    def _adopt(self, tid: int, fork: Call) -> _TracedProcess:
+    def adopt(self, tid: int, fork: Call) -> _TracedProcess:
+        """Count the new thread or process `tid`, which the call `fork` made."""
+        self._forking.pop(fork.tid, None)
         parent = self._processes[fork.tid]
         if "CLONE_THREAD" in fork.arguments:
             child = parent
@@ -61,7 +63,8 @@ class Observer:
             child = _TracedProcess(parent.cwd, traffic, memory, parent.program, parent.static)
             sizes, data = memory.sizes, memory.library_data
             self._count("fork")
-            self._count("parent", not parent.has_forked)
+            if not parent.has_forked:
+                self._count("parent")
             parent.has_forked = True
             self._count("fork_bytes", memory.copied)
             self._count("fork_reserved_bytes", memory.reserved)
@@ -71,20 +74,15 @@ class Observer:
         self._processes[tid] = child
         return child
 
-    def adopt(self, tid: int, fork: Call) -> None:
-        """Count a new thread or process now, rather than with the next call."""
-        self._forking.pop(fork.tid, None)
-        self._adopt(tid, fork)
-
     def folder_of(self, tid: int) -> str:
-        """A thread's current folder."""
+        """Return a thread's current folder."""
         return self._process(tid).cwd
 
     def _process(self, tid: int) -> _TracedProcess:
         if tid in self._processes:
             return self._processes[tid]
         if self._forking:
-            return self._adopt(tid, self._forking.pop(next(iter(self._forking))))
+            return self.adopt(tid, next(iter(self._forking.values())))
         return self._processes.setdefault(tid, self._first)
 
     def _on_fork(self, call: Call) -> None:
@@ -93,7 +91,7 @@ class Observer:
             return
         self._forking.pop(call.tid, None)
         if call.result > 0 and call.result not in self._processes:
-            self._adopt(call.result, call)
+            self.adopt(call.result, call)
 
     def _note_peak(self, process: _TracedProcess) -> None:
         footprint, memory = self.footprint, process.memory
@@ -157,8 +155,10 @@ class Observer:
         reserved, arenas = memory.sizes["reserved"], memory.sizes["arena"]
         grown = memory.apply(call, result)
         self._count("mapped_bytes", grown)
-        self._count("shared_mapping", "MAP_SHARED|MAP_ANONYMOUS" in call.arguments)
-        self._count("lazy_bytes", grown * is_lazy(call, grown))
+        if "MAP_SHARED|MAP_ANONYMOUS" in call.arguments:
+            self._count("shared_mapping")
+        if is_lazy(call, grown):
+            self._count("lazy_bytes", grown)
         if memory.sizes["arena"] > arenas:
             footprint.arenas = max(footprint.arenas, len(memory.arena_owners))
         elif memory.sizes["reserved"] > reserved:
@@ -209,7 +209,7 @@ class Observer:
             self._count("futex_wait" if "WAIT" in call.arguments else "futex_wake")
 
     def finish(self, locate: Callable[[str], str] = str) -> Footprint:
-        """The footprint, without folders and devices among its files."""
+        """Return the footprint. `locate` gives the place of a file as the run left it."""
         self._paths.finish(set(map(str, self._processes)), locate)
         for activity in filter(None, (self.footprint.whole, self.footprint.load)):
             activity.events = Counter(+activity.events)
@@ -226,21 +226,18 @@ def read_trace(
     window: Sequence[int] = (),
     locate: Callable[[str], str] = str,
 ) -> Footprint:
-    """The footprint of a trace file. `window` is the byte range of a server's load phase."""
+    """Return a trace file's footprint. `window` is the byte range of a server's load phase."""
     observer = Observer(str(cwd), streams)
-    whole = [observer.footprint.whole]
-    both = whole
+    whole, load = observer.footprint.whole, Activity()
     if window:
-        observer.footprint.load = Activity()
-        both = [*whole, observer.footprint.load]
+        observer.footprint.load = load
 
     def lines() -> Iterator[str]:
         position = 0
         with trace.open(encoding="latin-1", newline="\n") as stream:
             for line in stream:
-                observer.tally.activities = (
-                    both if window and window[0] <= position < window[1] else whole
-                )
+                under_load = window and window[0] <= position < window[1]
+                observer.tally.activities = [whole, load] if under_load else [whole]
                 position += len(line)
                 yield line
 

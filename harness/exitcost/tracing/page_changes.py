@@ -1,4 +1,4 @@
-"""What memory calls cost with EDMM, where each page is added, restricted and removed on its own."""
+"""With EDMM each page is added, restricted and removed on its own. This module counts them."""
 
 from collections import Counter
 
@@ -14,32 +14,36 @@ class PageChanges:
     """Remembers the latest mappings whose pages an enclave does not get: lazy ones and stacks."""
 
     def __init__(self) -> None:
-        self._hollow: dict[int, int] = {}
+        self._unbacked: dict[int, int] = {}
 
-    def _solid(self, start: int, length: int) -> int:
-        within = (low <= start < low + size for low, size in self._hollow.items())
+    def _backed_bytes(self, start: int, length: int) -> int:
+        within = (low <= start < low + size for low, size in self._unbacked.items())
         return 0 if any(within) else length
 
     def _mapped(self, call: Call, start: int, length: int) -> Counter[str]:
         flags = call.arguments.partition("<")[0]
         fixed, lazy, stack = "MAP_FIXED" in flags, is_lazy(call, length), "MAP_STACK" in flags
-        replaced = self._solid(start, length) * fixed
         if (lazy or stack) and not fixed:
-            self._hollow[start] = length
-            if len(self._hollow) > _MOST_REMEMBERED:
-                del self._hollow[min(self._hollow, key=self._hollow.__getitem__)]
+            self._unbacked[start] = length
+            if len(self._unbacked) > _MOST_REMEMBERED:
+                del self._unbacked[min(self._unbacked, key=self._unbacked.__getitem__)]
         if stack:  # mapped with no access, and then opened
             return Counter(changed_bytes=2 * min(length, THREAD_STACK))
-        added = length * (not lazy)
-        restricted = added * ("PROT_WRITE" not in flags)
-        return Counter(remapped_bytes=added * fixed, changed_bytes=replaced + restricted)
+        added = 0 if lazy else length
+        changes = Counter[str]()
+        if "PROT_WRITE" not in flags:  # pages are added as writable, and then restricted
+            changes["changed_bytes"] += added
+        if fixed:
+            changes["changed_bytes"] += self._backed_bytes(start, length)
+            changes["remapped_bytes"] += added
+        return changes
 
     def of(self, call: Call, result: int) -> Counter[str]:
-        """Of a successful call: the bytes that change or go, and those mapped over others."""
+        """Count the bytes that a successful call changes or removes, and maps over others."""
         start, length, _ = (-(-n // PAGE) * PAGE for n in numbers_of(call.arguments))
         if call.name == "mmap":
             return self._mapped(call, result, length)
-        changed = self._solid(start, length)
-        if call.name != "mprotect" and self._hollow.get(start) == length:
-            del self._hollow[start]
+        changed = self._backed_bytes(start, length)
+        if call.name != "mprotect" and self._unbacked.get(start) == length:
+            del self._unbacked[start]
         return Counter(changed_bytes=changed)

@@ -1,4 +1,4 @@
-"""Following what a traced program does to files by name."""
+"""This module follows what a traced program does to files by name."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _WRITING = re.compile(r"O_WRONLY|O_RDWR|O_CREAT|O_TRUNC")
 
 
 def is_virtual(path: str) -> bool:
-    """Whether Gramine provides this path itself."""
+    """Return whether Gramine provides this path itself."""
     return path.startswith(("/proc/", "/sys/", "/dev/")) or path in ("/proc", "/sys", "/dev")
 
 
@@ -81,7 +81,7 @@ class PathTracker:
             self._write(paths[-1])
 
     def finish(self, pids: set[str], locate: Callable[[str], str]) -> None:
-        """Settle what only the state after the run can tell, which `locate` leads to."""
+        """Settle what only the files after the run can tell. `locate` gives their places."""
         footprint = self._footprint
         # Python's caches are no output, and it does without them where it may not write.
         footprint.written = {path for path in footprint.written if "/__pycache__/" not in path}

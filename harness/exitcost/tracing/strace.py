@@ -1,4 +1,4 @@
-"""Running strace, and reading what it writes as a stream of calls."""
+"""This module runs strace, and reads what it writes as a stream of calls."""
 
 import re
 import shutil
@@ -12,7 +12,7 @@ from exitcost.support.process import capture
 
 
 class Call(NamedTuple):
-    """One system call. `result` is None until it returns, and -1 if it failed."""
+    """Describes one system call. `result` is None until it returns, and -1 if it failed."""
 
     tid: int
     address: int
@@ -36,7 +36,7 @@ FORKS = frozenset({"clone", "clone3", "fork", "vfork"})
 
 @cache
 def strace_problem() -> str | None:
-    """Why programs cannot be traced here, or None if they can."""
+    """Return why programs cannot be traced here, or None if they can."""
     if not (path := shutil.which("strace")):
         return "strace is not installed; install it with `apt install strace`"
     if capture([path, "-o", "/dev/null", "/bin/true"]).code != 0:
@@ -45,23 +45,13 @@ def strace_problem() -> str | None:
 
 
 def strace_command(output: Path) -> list[str]:
-    """Goes before a command. `-s 0` keeps the program's data and environment out of the trace."""
-    return [
-        str(shutil.which("strace")),
-        "-f",
-        "-qq",
-        "-i",
-        "-y",
-        "-s",
-        "0",
-        "-o",
-        str(output),
-        "--",
-    ]
+    """Return the words that go before a command. `-s 0` keeps its data out of the trace."""
+    options = ["-f", "-qq", "-i", "-y", "-s", "0", "-o", str(output)]
+    return [str(shutil.which("strace")), *options, "--"]
 
 
 def withholding_command(output: Path, calls: Collection[str]) -> list[str]:
-    """Goes before a command, whose `calls` then fail with ENOSYS. No other call is slowed."""
+    """Return the words that go before a command to make `calls` fail with ENOSYS."""
     names = ",".join(f"?{call}" for call in sorted(calls))
     refusal = ["--seccomp-bpf", f"-etrace={names}", f"-einject={names}:error=ENOSYS"]
     *command, end = strace_command(output)
@@ -69,7 +59,7 @@ def withholding_command(output: Path, calls: Collection[str]) -> list[str]:
 
 
 def require_whole(trace: Path) -> None:
-    """strace carries on when it cannot write, but then its file lacks the program's end."""
+    """Refuse a trace that lacks the program's end, as strace carries on if it cannot write."""
     with trace.open("rb") as stream:
         stream.seek(max(0, trace.stat().st_size - 65536))
         ending = stream.read()
@@ -81,7 +71,7 @@ def require_whole(trace: Path) -> None:
 
 
 def inherited_pipes(trace: Path) -> list[str]:
-    """Those that the program used but did not make, as `descriptor_target` names them."""
+    """Return the pipes that the program used but did not make, as strace names them."""
     used, made = set[bytes](), set[bytes]()
     with trace.open("rb") as lines:
         for line in (line for line in lines if b"<pipe:" in line):
@@ -97,7 +87,7 @@ def _number(text: str) -> int | None:
 
 
 def parse_calls(lines: Iterable[str]) -> Iterator[Call]:
-    """Whole calls in the order that they returned, and signals under their own names.
+    """Yield whole calls in the order that they returned, and signals under their own names.
 
     A fork is also given when it starts, since its child may be heard from before it returns.
     """
@@ -118,7 +108,7 @@ def parse_calls(lines: Iterable[str]) -> Iterator[Call]:
 
 
 def unescape(text: str) -> str:
-    """A path as strace quotes it."""
+    """Return the path that strace quoted as `text`."""
     if "\\" not in text:
         return text
 
@@ -130,11 +120,11 @@ def unescape(text: str) -> str:
 
 
 def path_arguments(arguments: str) -> list[tuple[str | None, str]]:
-    """Each quoted path, with the folder of the descriptor before it if there is one."""
+    """Return each quoted path, with the folder of the descriptor before it if there is one."""
     return [(unescape(folder) or None, unescape(path)) for folder, path in _PATH.findall(arguments)]
 
 
 def descriptor_target(arguments: str) -> str:
-    """What the first descriptor stands for: a path, `pipe:[…]` or `socket:[…]`."""
+    """Return what the first descriptor stands for: a path, `pipe:[…]` or `socket:[…]`."""
     start = arguments.find("<")
     return unescape(arguments[start + 1 : arguments.find(">", start)]) if start >= 0 else ""

@@ -1,4 +1,4 @@
-"""System calls that Gramine 1.9 answers with ENOSYS, and the ways round them."""
+"""Gramine 1.9 answers these system calls with ENOSYS. This module knows the ways round them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -31,13 +31,13 @@ MISSING = frozenset((_DISPENSABLE + _OTHERS).split())
 
 
 class Need(NamedTuple):
-    """What the calls that match `pattern` are for, and what to do without them."""
+    """Says what the calls that match `pattern` are for, and what to do without them."""
 
     pattern: str
     purpose: str
     way_round: str
     can_mock: bool = False
-    """Whether a program may safely be told that they worked."""
+    """This is true if a program may safely be told that the calls worked."""
 
 
 _MOCK = "list the calls in sys.debug__mock_syscalls"
@@ -78,18 +78,18 @@ def _need_of(call: str) -> Need | None:
 
 
 def family_of(call: str) -> frozenset[str]:
-    """With the other missing calls that serve its purpose, on which a program may fall back."""
+    """Return the missing calls that serve the same purpose, on which a program may fall back."""
     need = _need_of(call)
     return frozenset(c for c in MISSING if _need_of(c) == need) if need else frozenset({call})
 
 
 def can_mock(call: str) -> bool:
-    """Whether pretending that it worked leaves every file's content as it would be."""
+    """Return whether pretending that the call worked leaves every file's content the same."""
     return bool((need := _need_of(call)) and need.can_mock)
 
 
 def explain(calls: Sequence[str], makes_semaphores: bool = False) -> str:
-    """Why a program fails that cannot do without these calls, and the way round."""
+    """Say why a program that needs these calls fails, and what its user can do."""
     if makes_semaphores and "link" in calls:  # with which sem_open names one
         return _SEMAPHORES
     names, needs = ", ".join(calls), set(map(_need_of, calls))
@@ -99,10 +99,10 @@ def explain(calls: Sequence[str], makes_semaphores: bool = False) -> str:
 
 
 def troublesome(calls: Iterable[str]) -> list[str]:
-    """The missing calls that may stop a program or change its result."""
+    """Return the missing calls that may stop a program or change its result."""
     return sorted(set(calls) & set(_OTHERS.split()))
 
 
 def dispensable(calls: Iterable[str]) -> list[str]:
-    """The missing calls that programs usually get by without."""
+    """Return the missing calls that programs usually get by without."""
     return sorted(set(calls) & set(_DISPENSABLE.split()))

@@ -1,4 +1,4 @@
-"""Counting one process's look-ups, reads and writes as Gramine would make them."""
+"""This module counts one process's look-ups, reads and writes as Gramine would make them."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from exitcost.tracing.strace import Call, descriptor_target
 _READS = {"read", "pread64", "readv", "preadv", "recvfrom", "recvmsg", "recvmmsg"}
 _WRITES = {"write", "pwrite64", "writev", "pwritev", "sendto", "sendmsg", "sendmmsg"}
 _COPY_BUFFER = {"sendfile": 64 * KIB, "copy_file_range": 128 * KIB}
-"""Gramine's own; and for the call that it lacks, that of the usual fallback."""
+"""Gramine's sendfile has this buffer. It lacks the other call, so that size is the fallback's."""
 _OPENS_A_PAGE = 255
 """Gramine keeps the locks of open files in host pages, and unmaps one that holds no other."""
 
@@ -26,7 +26,7 @@ def _number(call: Call, index: int) -> int:
 
 
 class Tally:
-    """What all processes share: the footprint, and the activities that are being counted."""
+    """Holds what all processes share: the footprint, and the activities being counted."""
 
     def __init__(self, footprint: Footprint, streams: Iterable[str]) -> None:
         self.footprint, self.activities = footprint, [footprint.whole]
@@ -36,12 +36,12 @@ class Tally:
         self.real = RealPaths()
 
     def count(self, event: str, amount: int = 1) -> None:
-        """Add to an event."""
+        """Add to the count of an event in each activity."""
         for activity in self.activities:
             activity.events[event] += amount
 
     def uses(self, path: str) -> Iterator[FileUse]:
-        """The records to add a file's traffic to."""
+        """Yield the file's record in each activity."""
         for activity in self.activities:
             if path not in activity.files:
                 activity.files[path] = FileUse()
@@ -50,29 +50,29 @@ class Tally:
 
 @dataclass
 class Traffic:
-    """Of one process."""
+    """Counts the file traffic of one process."""
 
     tally: Tally
     hashed: set[str] = field(default_factory=set)
     mapped: set[str] = field(default_factory=set)
     known: set[str] = field(default_factory=set)
-    """The paths that Gramine has found, and so keeps."""
+    """Gramine has found these paths, and does not ask the host about them again."""
     opens: int = 0
-    """Since it last found a new path."""
+    """The process has opened this many files since Gramine last found a new path."""
     buffered: set[str] = field(default_factory=set)
-    """What the program asked the block size of, as stdio does."""
+    """The program asked for the block size of these files, as stdio does."""
     positions: dict[str, int] = field(default_factory=dict)
 
     def for_child(self) -> "Traffic":
-        """A child has to find its files again, but gets the hashes of those that are mapped."""
+        """Return a child's traffic. It looks files up again, but inherits mapped files' hashes."""
         return Traffic(self.tally, set(self.mapped), set(self.mapped))
 
     def on_exec(self) -> None:
-        """The process keeps the paths that it has found."""
+        """Forget the mapped files. The process keeps the paths that it has found."""
         self.mapped, self.buffered = set(), set()
 
     def look_up(self, path: str) -> None:
-        """Gramine asks the host once about each part of a path.
+        """Count a look-up, in which Gramine asks the host once about each part of a path.
 
         It sees no symlinks, and so hashes a program again under a second name.
         """
@@ -88,7 +88,7 @@ class Traffic:
             path, self.opens = os.path.dirname(path), 0
 
     def _miss(self, path: str) -> None:
-        """It does not remember that a path is missing."""
+        """Count a failed look-up. Gramine does not remember that a path is missing."""
         self.tally.count("lookup_failed")
         folder = os.path.dirname(path)
         while folder.strip("/") and folder not in self.known and not os.path.isdir(folder):
@@ -112,11 +112,12 @@ class Traffic:
         elif succeeded and name.startswith(("open", "creat")):
             self.opens += 1
             self.tally.count("open")
-            self.tally.count("open_again", self.opens > _OPENS_A_PAGE)
+            if self.opens > _OPENS_A_PAGE:
+                self.tally.count("open_again")
             self.positions.pop(self.tally.real(path), None)
 
     def map(self, path: str, offset: int, length: int) -> None:
-        """Gramine reads the whole range at once."""
+        """Count a mapping, for which Gramine reads the whole range at once."""
         if os.path.isfile(path):
             length = max(0, min(length, os.path.getsize(path) - offset))
         self.mapped.add(path)
@@ -126,7 +127,7 @@ class Traffic:
             use.chunks += chunks(length, offset)
 
     def _list(self, folder: str, size: int) -> None:
-        """Gramine looks up every entry."""
+        """Count the listing of a folder, for which Gramine looks up every entry."""
         self.tally.count("listing_bytes", size)
         if size and not self.positions.get(folder):
             self.positions[folder] = size
@@ -142,18 +143,19 @@ class Traffic:
             if not target.startswith("socket"):
                 self.positions[target] = at + size
         # Gramine gives streams and pipes no block size, so stdio moves two pages at a time.
-        apart = not (target in self.buffered and size == PAGE and at // PAGE % 2)
+        second_page = target in self.buffered and size == PAGE and at // PAGE % 2 == 1
+        calls = 0 if second_page else 1
         if target in tally.streams:
-            tally.count(f"stream_{direction}", apart)
+            tally.count(f"stream_{direction}", calls)
             tally.count("stream_bytes", size)
         elif not target.startswith("/"):
             kind = target.partition(":")[0]
             if kind == "socket" and not tally.online:
                 kind = "pipe"
-            tally.count(f"{kind}_{direction}", apart)
+            tally.count(f"{kind}_{direction}", calls)
             if kind == "pipe" and direction == "write":
                 tally.count("pipe_bytes", size)
-                tally.count("pipe_record", chunks(size) * apart)
+                tally.count("pipe_record", chunks(size) * calls)
         elif not is_virtual(target):
             for use in tally.uses(target):
                 if direction == "read":
@@ -165,7 +167,7 @@ class Traffic:
                     use.written_bytes += size
 
     def _copy(self, call: Call, size: int) -> None:
-        """What the kernel would copy by itself passes through the enclave."""
+        """Count a copy that Linux would make by itself, but that passes through the enclave."""
         ends = [descriptor_target(f"{part}>") for part in call.arguments.split(">, ")]
         first, second, *_ = *filter(None, ends), "", ""
         source, sink = (second, first) if call.name == "sendfile" else (first, second)

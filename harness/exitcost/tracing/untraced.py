@@ -1,4 +1,4 @@
-"""A footprint for machines that cannot trace: enough to start from, and then to repair."""
+"""A machine that cannot trace gets a guessed footprint, which repairs then complete."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from exitcost.workloads.staging import StagedWorkload
 def untraced_footprint(
     staged: StagedWorkload, written: set[str], locate: Callable[[str], str]
 ) -> Footprint:
-    """From the words of the command, its libraries, and the files that one run wrote."""
+    """Guess a footprint from the command's words, its libraries and the files that a run wrote."""
     program, argv = staged.entry()
     words = {*argv, *(word for text in argv for word in re.split(r"[\s|;&<>()=]+", text))} - {""}
     programs = {program} | {path for word in words if (path := staged.which(word))}
