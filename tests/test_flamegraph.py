@@ -117,7 +117,10 @@ def test_report_includes_profiles(with_runs):
     page = flamegraph.write(RUN, folder := Path("results/profiles/app"))
     owners = [{"name": "<b>.json", "eexit": 900, "time_s": 0.3}]
     lists = dict.fromkeys(["by_process", "by_file", "by_function"], owners)
-    write(folder / "profile.json", json.dumps({"workload": "app", "evidence": "emulated"} | lists))
+    write(
+        folder / "profile.json",
+        json.dumps({"format": 2, "workload": "app", "evidence": "emulated"} | lists),
+    )
     exitcost("report", "results")
     report = Path("results/report/report.html").read_text()
     assert html.unescape(re.search(r'srcdoc="([^"]*)"', report)[1]) == page.read_text()
