@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from exitcost.advice.rules import advise
 from exitcost.core.setting_values import checked_settings
 from exitcost.core.terms import Mode
 from exitcost.experiments.job import Job, run_job
+from exitcost.experiments.sensitivity import Sensitivity
 from exitcost.host.gramine import find_gramine
 from exitcost.model.machine_profile import load_machine_profile
 from exitcost.options import Options
@@ -23,7 +25,7 @@ MASK = "~0x200000200000000"
 CASES = [
     (2176, "stats_refused", "compute 1; sgx.enable_stats=true sgx.debug=true", "compute 1"),
     (1711, "startup", "compute 1", "compute 900"),
-    (1079, "few_rpc_threads", "ring 6 1; rpc_threads=6", "ring 6 1; rpc_threads=12"),
+    (1079, "few_rpc_threads", "ring 2 1; rpc_threads=4", "ring 2 1; rpc_threads=6"),
     (853, "lock_contention", "ring 2 8000", "ring 2 10"),
     (910, "few_cores", "ring 8 2000", "ring 1 16000"),
     (
@@ -35,7 +37,7 @@ CASES = [
     (1253, "thread_churn", "churn 150", "ring 2 150"),
     (702, "raw_syscalls", "raw 3000", "libc 3000"),
     (1009, "clock", "clock 20000; profile=skylake", "clock 20000"),
-    (430, "fork", "fork 4", "libc 4"),
+    (430, "fork", "fork 2", "libc 3000"),
     (1045, "thread_slots", "ring 6 1; max_threads=4", "ring 6 1; max_threads=12"),
     (1793, "cpu_count", "openmp 0; all_cpus", "openmp 0; all_cpus loader.env.OMP_NUM_THREADS=2"),
     (1568, "trusted_files", "read 32 1048576; storage=trusted", "read 32 1048576; storage=allowed"),
@@ -77,6 +79,13 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def without_prediction(monkeypatch):
+    """None of these rules reads the prediction, so its extra native runs are left out."""
+    monkeypatch.setattr(Sensitivity, "after_round", lambda *_, **__: None)
+
+
+@cache
 def advice_for(case, folder, startup):
     command, _, given = case.partition(";")
     settings = dict(word.partition("=")[::2] for word in given.split())

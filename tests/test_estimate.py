@@ -5,11 +5,35 @@ from pathlib import Path
 
 import pytest
 
-from helpers import answer, rows_by_mode, write
+from exitcost.core.setting_values import checked_settings
+from exitcost.core.terms import Mode
+from exitcost.experiments.opening import open_bench
+from exitcost.experiments.sensitivity import Sensitivity
+from exitcost.model.machine_profile import load_machine_profile
+from exitcost.options import Options
+from exitcost.running.launcher import Variant
+from exitcost.workloads.model import Workload
+from helpers import write
 
 
-def estimated(*command):
-    return answer("estimate", "--runs", "1", "--", *command)["results"][1]
+@pytest.fixture(autouse=True)
+def without_prediction(monkeypatch):
+    """These tests read counts alone, so the extra native runs of a prediction are left out."""
+    monkeypatch.setattr(Sensitivity, "after_round", lambda *_, **__: None)
+
+
+def sgx_row(command, sgx, **settings):
+    options = Options(Path("results"), load_machine_profile(), sgx)
+    workload = Workload(name="case", command=list(command), directory=Path.cwd())
+    variant = Variant(Mode.SGX, checked_settings(settings))
+    with open_bench(workload, options, None, for_real=False) as bench:
+        (row,) = bench.measure([variant], 1, stage=sgx, startup=False, recorded=False)
+    assert row.ok, row.cause
+    return row
+
+
+def estimated(*command, **settings):
+    return sgx_row(command, "estimate", **settings)
 
 
 @pytest.mark.parametrize("source", ["/dev/zero", "/dev/urandom", "/proc/cpuinfo"])
@@ -18,13 +42,13 @@ def test_gramines_own_files_cost_no_exit(source):
         return estimated(*f"dd if={source} of=/dev/null bs=1 count={blocks} status=none".split())
 
     few, many = copy(1), copy(501)
-    assert many["facts"]["syscalls"] - few["facts"]["syscalls"] >= 1000
-    assert (many["eexit"], many["facts"]["io_calls"]) == (few["eexit"], few["facts"]["io_calls"])
+    assert many.facts.syscalls - few.facts.syscalls >= 1000
+    assert (many.counts.eexit, many.facts.io_calls) == (few.counts.eexit, few.facts.io_calls)
 
 
 def test_listing_gramines_own_folders_costs_no_exit():
     few, many = (estimated("find", *["/proc/self/fd"] * n, "-name", "none") for n in (1, 50))
-    assert many["eexit"] == few["eexit"]
+    assert many.counts.eexit == few.counts.eexit
 
 
 def compiled(body):
@@ -59,39 +83,32 @@ def test_exits_agree_with_the_emulator(case):
         write(f"many/{number}", "a")
     write("data", "a" * (4 << 20))
     program = compiled(CASES[case])
-    real = rows_by_mode("--mode", "sgx", "--sgx", "emulator", "--", program)["sgx"]
+    real = sgx_row([program], "emulator")
     guess = estimated(program)
-    assert guess["eexit"] == pytest.approx(real["eexit"], rel=0.08)
-    kinds = real["counts"]["ocalls"]
-    assert guess["counts"]["ocalls"].keys() - {"futex"} <= kinds.keys()
+    assert guess.counts.eexit == pytest.approx(real.counts.eexit, rel=0.08)
+    kinds = real.counts.ocalls
+    assert guess.counts.ocalls.keys() - {"futex"} <= kinds.keys()
     commonest = max(kinds, key=kinds.get)
-    assert guess["counts"]["ocalls"][commonest] == pytest.approx(kinds[commonest], rel=0.1)
+    assert guess.counts.ocalls[commonest] == pytest.approx(kinds[commonest], rel=0.1)
 
 
 def test_a_program_is_hashed_under_each_of_its_names():
     Path("link").symlink_to(compiled('access("link", 0);'))
     with open("case", "ab") as program:
         program.write(bytes(1 << 20))
-    once, twice = (estimated(name)["facts"]["hashed_bytes"] for name in ("./case", "./link"))
+    once, twice = (estimated(name).facts.hashed_bytes for name in ("./case", "./link"))
     assert twice - once == 2 * Path("case").stat().st_size
 
 
 def test_a_large_static_array_needs_a_large_enclave():
     row = estimated(compiled("static volatile char large[200 << 20]; large[0] = 1;"))
-    assert row["estimate"]["min_enclave_size"] >= 256 << 20
+    assert row.estimate.min_enclave_size >= 256 << 20
 
 
 @pytest.mark.skipif(not Path("/usr/bin/python3").exists(), reason="the system has no Python")
 def test_python_with_its_bytecode_is_estimated_to_compile_nothing():
     def compiled_bytes(setting):
-        command = (
-            "--set",
-            f"python_bytecode={setting}",
-            "--",
-            "/usr/bin/python3",
-            "-c",
-            "import json",
-        )
-        return answer("estimate", "--runs", "1", *command)["results"][1]["facts"]["compiled_bytes"]
+        row = estimated("/usr/bin/python3", "-c", "import json", python_bytecode=setting)
+        return row.facts.compiled_bytes
 
     assert compiled_bytes("false") > 100_000 and compiled_bytes("true") == 0
