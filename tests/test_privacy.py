@@ -144,7 +144,8 @@ def test_no_way_of_failing_shares_a_marker(cache):
             kinds.add(outcome.failure.kind)
             planned = plan(bench.program, real, variant, f"way-{FaultyLauncher.way}", None)
             RunWriter(options).add(planned, RunKind.RUN, 0, outcome)
-    signed = {kind for kind, *_ in diagnose._SIGNS} - {FailureKind.MACHINE, FailureKind.MEMORY}
+    unreached = {FailureKind.MACHINE, FailureKind.MEMORY, FailureKind.REFUSED}
+    signed = {sign.kind for sign in diagnose.SIGNS} - unreached
     assert kinds >= signed | {"crash", "killed", "timeout", "exit", "output"}
     private = assert_private("../out", cache, *notes, reported("../out"))
     for line in stored("../out"):

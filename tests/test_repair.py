@@ -1,6 +1,7 @@
 """Diagnosing a failed run and mending its manifest, without Gramine."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,9 @@ import pytest
 from exitcost.core.failure import Failure, FailureKind
 from exitcost.core.settings import Settings
 from exitcost.diagnosis.denials import Denials
-from exitcost.diagnosis.repairs import FailedRun, Repairs, mocked_calls
+from exitcost.diagnosis.repairs import REPAIRABLE, FailedRun, Repairs, mocked_calls
 from exitcost.diagnosis.settings import in_enclave, outside_enclave, with_exitless
-from exitcost.diagnosis.signs import failure_of, known_failure, messages, telling_lines
+from exitcost.diagnosis.signs import SIGNS, Sign, failure_of, known_failure, messages, telling_lines
 from exitcost.execution.command import Execution
 from exitcost.experiments.opening import open_executor
 from exitcost.options import Options
@@ -73,14 +74,14 @@ def test_first_error_is_quoted_rather_than_the_last_line():
     assert quoted(native="5 [ERROR] no ssl") == "9 [ERROR] bad page"
 
 
-def step(kind, *, footprint=None, culprits=(), denials=None, settings=None, made=None, **more):
+def step(kind, *, footprint=None, needed=(), denials=None, settings=None, made=None, **more):
     """The next repairs or the last word, after a failure of this kind."""
     made = made or Repairs()
     return FailedRun(
         Failure(FailureKind(kind), "no decision may read this", 1, "exit code 1"),
         footprint or Footprint(),
         SETTINGS | (settings or {}) | made.settings,
-        lambda: None if culprits is None else list(culprits),
+        lambda: None if needed is None else list(needed),
         lambda: denials or Denials(),
         made,
         **more,
@@ -92,7 +93,6 @@ def step(kind, *, footprint=None, culprits=(), denials=None, settings=None, made
     [
         ("memory", "sgx.enclave_size", "128M"),
         ("threads", "sgx.max_threads", 12),
-        ("exinfo", "sgx.use_exinfo", True),
         ("stack", "sys.stack.size", "8M"),
         ("descriptors", "sys.fds.limit", 4096),
     ],
@@ -101,6 +101,30 @@ def test_each_shortage_has_its_setting_unless_the_user_gave_that(kind, key, valu
     footprint = Footprint(descriptors=800)
     assert step(kind, footprint=footprint).settings == {key: value}
     assert step(kind, footprint=footprint, pinned=[key]).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("log", "settings"),
+    [
+        ("no faulting address reported", {"sgx.use_exinfo": True}),
+        ("joblib will operate in serial mode", {"loader.env.JOBLIB_MULTIPROCESSING": "0"}),
+    ],
+)
+def test_sign_brings_its_repair_unless_the_user_gave_that_setting(log, settings):
+    failure = known_failure(log.encode())
+    failed = FailedRun(failure, Footprint(), SETTINGS, pytest.fail, pytest.fail)
+    assert failed.next_step().settings == settings
+    assert replace(failed, pinned=REPAIRABLE).next_step() == failure
+
+
+def test_new_diagnosis_needs_only_its_sign(monkeypatch):
+    sign = Sign("flock failed", "it locks files", repair={"sys.flock": True}, note="Locks are on.")
+    for module in ("signs", "repairs"):
+        monkeypatch.setattr(f"exitcost.diagnosis.{module}.SIGNS", (*SIGNS, sign))
+    failure = diagnosed("db: flock failed", 1)
+    repairs = FailedRun(failure, Footprint(), SETTINGS, pytest.fail, pytest.fail).next_step()
+    assert (failure.cause, repairs.settings) == ("it locks files", {"sys.flock": True})
+    assert list(repairs.notes()) == ["Locks are on."]
 
 
 def test_limit_that_is_ample_is_not_raised_again():
@@ -155,15 +179,15 @@ def test_edmm_is_never_given_to_a_machine_without_it(monkeypatch):
 def test_missing_call_is_blamed_only_if_the_failure_follows_from_it():
     denials = Denials(calls={"times", "setresuid"})
     assert step("unsupported", denials=denials) == Failure(FailureKind.EXIT, "exit code 1")
-    assert "needs times" in step("exit", culprits=["times"]).cause
+    assert "needs times" in step("exit", needed=["times"]).cause
 
 
 def test_only_harmless_calls_are_mocked_and_earlier_mocks_stay():
-    first = step("exit", culprits=["setresuid"])
-    both = mocked_calls(step("exit", culprits=["utimensat"], made=first).settings)
+    first = step("exit", needed=["setresuid"])
+    both = mocked_calls(step("exit", needed=["utimensat"], made=first).settings)
     assert {"setresuid", "setresgid", "utimensat"} <= set(both)
-    assert step("exit", culprits=["utimensat", "link"]).kind == "unsupported"
-    assert step("exit", culprits=None, denials=Denials(calls={"setresuid"})) == first
+    assert step("exit", needed=["utimensat", "link"]).kind == "unsupported"
+    assert step("exit", needed=None, denials=Denials(calls={"setresuid"})) == first
 
 
 @pytest.mark.parametrize("kind", ["libc", "attestation", "timeout", "fork", "file_times"])
@@ -176,7 +200,7 @@ def test_what_no_repair_can_mend_costs_no_further_run(kind):
 
 @pytest.mark.needs("strace")
 @pytest.mark.parametrize(
-    ("script", "exit_code", "culprits"),
+    ("script", "exit_code", "needed"),
     [
         ("os.times(); os.symlink('a', 'b'); os.unlink('b')", 1, ["symlink"]),
         ("os.symlink('a', 'b'); os.unlink('b')", 139, []),
@@ -184,12 +208,12 @@ def test_what_no_repair_can_mend_costs_no_further_run(kind):
     ],
     ids=["needed", "another ending", "only a warning"],
 )
-def test_native_run_without_a_call_tells_whether_it_is_the_cause(script, exit_code, culprits):
+def test_native_run_without_a_call_tells_whether_it_is_the_cause(script, exit_code, needed):
     start = "import os, sys; warn = lambda e: print(e, file=sys.stderr)\n"
     workload = command_workload([sys.executable, "-S", "-c", start + script])
     with open_executor(workload, Options(Path("o"))) as executor:
-        withholder = MissingCallFinder(learn_program(executor))
-        assert withholder.culprits(Failure(FailureKind.EXIT, "", exit_code)) == culprits
+        finder = MissingCallFinder(learn_program(executor))
+        assert finder.needed_calls(Failure(FailureKind.EXIT, "", exit_code)) == needed
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""How to measure, as opposed to what."""
+"""The options that say how to measure, as opposed to what to measure."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ def _ignore(*_news: object) -> None:
 
 
 class ProvisionalRows(FrozenModel):
-    """Provisional rows, after `done` of the `rounds`, or after the warm-up if that is 0."""
+    """The rows so far, after `done` of the `rounds`, or after the warm-up if `done` is 0."""
 
     rows: list[Summary]
     done: int
@@ -28,7 +28,7 @@ class ProvisionalRows(FrozenModel):
 
 @dataclass(frozen=True)
 class Options:
-    """Shared by every command that runs a workload."""
+    """The options that every command which runs a workload shares."""
 
     out: Path
     profile: MachineProfile = field(default_factory=load_machine_profile)
@@ -37,19 +37,19 @@ class Options:
     """The prefix of a second Gramine that can print statistics."""
     cpus: frozenset[int] | None = None
     progress: Callable[[str], None] = _ignore
-    """Told what is happening now."""
+    """Is told what is happening now."""
     note: Callable[[str], None] = _ignore
-    """Told what the user should know, perhaps more than once."""
+    """Is told what the user should know, perhaps more than once."""
     excerpt: Callable[[str, str], None] = _ignore
-    """Given the name of a failed run and its telling lines, which only a terminal may show."""
+    """Is given the name of a failed run and its telling lines, which only a terminal may show."""
     stored: Callable[[RunRecord], None] = _ignore
-    """Given each run once it is in the store."""
+    """Is given each run once it is in the store."""
     send_log: Callable[[str, FailureLog], Path] | None = None
-    """Keeps a failed run's output somewhere else than in `out`, and says where."""
+    """Keeps a failed run's output somewhere other than in `out`, and returns where."""
     counts: bool = True
-    """Whether counts are worth runs of their own, where the timed runs give none."""
+    """Whether to make extra runs for the counts when the timed runs give none."""
     provisional: Callable[[ProvisionalRows], None] | None = None
-    """Told now and then how things stand."""
+    """Is given the provisional rows now and then."""
 
     def with_log(self, message: str, name: str, log: FailureLog | None) -> str:
         """Keep a failed run's output in a private file, and add that file's name to the message."""

@@ -8,14 +8,14 @@ from exitcost.clients.report import MS, Client, ClientReport, seconds
 
 
 def _without_html(line: Line) -> Line:
-    """With -w, each line of the report is a row of a table."""
+    """Strip the table row that surrounds each line of the report under -w."""
     if not line.text.startswith("<tr"):
         return line
     return line._replace(text=" ".join(re.sub("<[^<>]*>", " ", line.text).split()))
 
 
 def _errors(printed: Printed) -> int | None:
-    """ab fails an answer whose length differs from the first one's, which is no error."""
+    """Count the errors. ab also fails an answer of another length, which we do not."""
     failed = printed.count("errors", "Failed requests: {}")
     other_length = sum(printed.counts("errors", r"\(Connect:.* Length: {},", r"\(Connect:"))
     others = sum(printed.counts("errors", "(?:Write errors|Non-2xx responses): {}"))
@@ -25,7 +25,7 @@ def _errors(printed: Printed) -> int | None:
 
 
 def read(argv: Sequence[str], printed: Printed) -> ClientReport | None:
-    """With -v, the server's answers come before the report."""
+    """Read the last report. With -v, the server's answers come before it."""
     printed = Printed([_without_html(line) for line in printed.since("This is ApacheBench").lines])
     printed = printed.since("Server Software:")
     if (requests := printed.count("requests", "Complete requests: {}")) is None:

@@ -49,7 +49,7 @@ def _unwrapped(argv: Sequence[str]) -> list[str]:
 
 
 def commands_in(argv: Sequence[str]) -> list[list[str]]:
-    """Each program's name, without its folder, and its arguments, in the order written."""
+    """Return each program's name, without its folder, and its arguments, in the order written."""
     words = _unwrapped(argv)
     if words and words[0] in _SHELLS:
         for option, line in pairwise(words):

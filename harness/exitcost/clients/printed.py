@@ -57,7 +57,7 @@ class Printed:
 
     @classmethod
     def of(cls, stdout: bytes, stderr: bytes = b"") -> Self:
-        """Standard output comes first."""
+        """Join both streams, with standard output first."""
         return cls(
             lines_of("the client's standard output", stdout)
             + lines_of("the client's standard error", stderr)

@@ -10,12 +10,12 @@ MS = 1000
 
 @dataclass(frozen=True)
 class ClientReport:
-    """One load. A figure is None where the client does not tell."""
+    """The figures of one load. A figure is None if the client does not tell it."""
 
     requests: int | None = None
-    """Completed in the load; for a database, transactions."""
+    """The requests that were completed in the load. For a database, these are transactions."""
     throughput: float | None = None
-    """Requests a second."""
+    """The requests in each second."""
     p50_s: float | None = None
     p99_s: float | None = None
     errors: int | None = None

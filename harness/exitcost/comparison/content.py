@@ -1,4 +1,4 @@
-"""Holding one stream or file to its native versions, and wording the first difference."""
+"""Comparing one stream or file with its native versions, and wording the first difference."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _TIMES = "; if that is a measured time, print it on standard error or with more 
 
 @dataclass(frozen=True)
 class Difference:
-    """`text` follows the name of the part and is public. `quotes` are the lines, and private."""
+    """`text` follows the name of the part, and is public. `quotes` are the lines, and private."""
 
     text: str
     only_order: bool = False
@@ -34,7 +34,7 @@ class Difference:
 
 
 def printable(text: str) -> str:
-    """Text with its control characters written as escapes."""
+    """Write the control characters of a text as escapes."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -43,7 +43,7 @@ def _measures(path: Path) -> str:
 
 
 def _blamed(mismatch: Mismatch, patterns: tuple[Pattern, Pattern]) -> tuple[int, bytes, bytes]:
-    """The stream that the failed line is most like, what it expected, and what it got."""
+    """Return the stream that the failed line is most like, what it expected, and what it got."""
     options = []
     for index, (pattern, place) in enumerate(zip(patterns, mismatch.reading, strict=True)):
         got = place.held + mismatch.line
@@ -91,7 +91,7 @@ class Content:
         return len(self._paths) > 1
 
     def learn(self, path: Path) -> None:
-        """Take in one more native version."""
+        """Learn what varies from one more native version."""
         if self.random or any(same_bytes(known, path) for known in self._paths):
             return
         self._paths.append(path)
@@ -115,7 +115,7 @@ class Content:
         return Lines(self._paths, self._variation)
 
     def check(self, path: Path, merged: "Content | None" = None) -> Difference | None:
-        """The first difference. `merged` is a second stream that is woven into `path`."""
+        """Return the first difference. `merged` is a second stream that is mixed into `path`."""
         if not (found := self._first_difference(path, merged)):
             return None
         where, semicolon, hint = found.text.partition(";")
@@ -135,7 +135,7 @@ class Content:
             patterns = Bytes(self._paths), patterns[1]
             return _describe(follow(got, *patterns) or mismatch, patterns, got)
         found = _describe(mismatch, patterns, got)
-        if got.size <= _MAX_REORDERED >= sum(native.size for native in natives):
+        if max(got.size, sum(native.size for native in natives)) <= _MAX_REORDERED:
             bags = self._pattern(any_order=True), second._pattern(any_order=True)
             index, *lines = _blamed(mismatch, patterns)
             # Out of order, a steady number cannot be told from a varying one in a like line.

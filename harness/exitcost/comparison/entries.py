@@ -1,4 +1,4 @@
-"""Holding the kind, mode and links of one name to those that the native runs left."""
+"""Comparing the kind, mode and links of one name with those that the native runs left."""
 
 from exitcost.support.tree import NOTHING, Entry
 
@@ -15,7 +15,7 @@ class NativeEntry:
         return len(self._versions) > 1
 
     def learn(self, entry: Entry) -> None:
-        """Take in one more native version."""
+        """Add one more native version."""
         self._versions.add(entry)
 
     def check(self, entry: Entry, forced_mode: int) -> str | None:

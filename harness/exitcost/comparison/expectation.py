@@ -10,13 +10,17 @@ from pathlib import Path
 from exitcost.comparison.content import Content, Difference, printable
 from exitcost.comparison.entries import NativeEntry, unexpected
 from exitcost.comparison.fields import Shape, fits, shape, tokens
-from exitcost.comparison.formats import FORMATS
 from exitcost.comparison.names import pair_names
+from exitcost.comparison.rsf import summarise_rsf
 from exitcost.core.failure_log import Quote
 from exitcost.support.files import sha256_of
 from exitcost.support.tree import FILE, Entry
 
 STDOUT, STDERR = "standard output", "standard error"
+FORMATS = {".rsf": summarise_rsf}
+"""The file formats that have a comparison of their own, by suffix. Each function returns the
+aspects to compare and the other files that they cover, or raises ValueError for a broken file.
+"""
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Output:
     stderr: Path
     files: Mapping[str, Path]
     locate: Callable[[str], str] = str
-    """Where to read a file that another names, as an RSF header names its payload."""
+    """Finds a file that another file names, as an RSF header names its payload."""
     entries: Mapping[str, Entry] = field(default_factory=dict)
     """What is left under each name that the run made, wrote, removed or gave another mode."""
     forced_mode: int = 0
@@ -49,7 +53,7 @@ class OutputCheck:
 
 
 class _Files:
-    """The files of one run. Those in a known format are summarised, and cover their payloads."""
+    """The files of one run. A file in a known format is summarised together with its payload."""
 
     def __init__(self, output: Output) -> None:
         self.summaries: dict[str, Mapping[str, str]] = {}
@@ -78,7 +82,7 @@ class _Files:
 
 
 class _File:
-    """One name that the first native run changed, with what it was in the others."""
+    """One name that the first native run changed, and what the other native runs did with it."""
 
     def __init__(self, name: str, files: _Files) -> None:
         self.names, self.optional = {os.fsencode(name)}, False
@@ -131,33 +135,32 @@ def _name_shape(name: str) -> Shape:
 
 
 class Expectation:
-    """Excuses only what was seen to vary between native runs."""
+    """Excuses only what varied between native runs. `public_name` hides secrets in file names."""
 
-    def __init__(self, first_native: Output) -> None:
+    def __init__(self, first_native: Output, public_name: Callable[[str], str] = str) -> None:
         self._stdout = Content(first_native.stdout)
         self._stderr = Content(first_native.stderr, numbers=True)
         self._first = _Files(first_native)
         self._files = {name: _File(name, self._first) for name in self._first.entries}
         self._occasional: dict[Shape, str] = {}
         self._broken = self._first.broken
-        self.public_name: Callable[[str], str] = str
-        """Gives the name of a written file as results may show it."""
+        self._public_name = public_name
 
     @property
     def broken(self) -> str | None:
-        """How a native output is invalid in itself, if it is."""
-        problems = (f"{self.public_name(name)} {how}" for name, how in self._broken.items())
+        """Says how a native output is invalid in itself, and is None if all are valid."""
+        problems = (f"{self._public_name(name)} {how}" for name, how in self._broken.items())
         return next(map(printable, problems), None)
 
     @property
     def varying(self) -> list[str]:
-        """Standard output, if it varies, and the files that do."""
+        """The public names of the parts that vary: standard output, and files."""
         files = {name for name, file in self._files.items() if file.varies()}
-        names = sorted({self.public_name(name) for name in {*files, *self._occasional.values()}})
+        names = sorted({self._public_name(name) for name in {*files, *self._occasional.values()}})
         return [STDOUT, *names] if self._stdout.varies else names
 
     def learn(self, native: Output) -> None:
-        """Take in a further native run. A broken one excuses nothing."""
+        """Learn what varies from a further native run. A broken run excuses nothing."""
         files = _Files(native)
         if files.broken:
             self._broken = self._broken or files.broken
@@ -200,28 +203,28 @@ class Expectation:
                 yield name, unexpected(files.entries[name])
 
     def _file_verdict(self, name: str, found: Difference | str) -> OutputCheck:
-        public, named = self.public_name(name), ("    file", os.fsencode(name))
+        public, named = self._public_name(name), ("    file", os.fsencode(name))
         if isinstance(found, str):
             return OutputCheck(printable(f"{public} {found}"), name, False, True, [named])
         text = printable(f"{public}, {found.text}")
         return OutputCheck(text, name, found.only_order, True, [named, *found.quotes])
 
     def _verdicts(self, other: Output, merged: bool) -> Iterator[OutputCheck]:
-        """Yield one for each part that differs."""
+        """Yield a verdict for each part that differs."""
         files = _Files(other)
         yield from starmap(self._file_verdict, files.broken.items())
-        if found := self._stdout.check(other.stdout, self._stderr if merged else None):
-            yield OutputCheck(
-                f"{STDOUT}, {found.text}", STDOUT, found.only_order, True, found.quotes
-            )
-        if not merged and (found := self._stderr.check(other.stderr)):
-            yield OutputCheck(
-                f"{STDERR}, {found.text}", STDERR, found.only_order, True, found.quotes
-            )
+        streams = {STDOUT: self._stdout.check(other.stdout, self._stderr if merged else None)}
+        if not merged:
+            streams[STDERR] = self._stderr.check(other.stderr)
+        for name, found in streams.items():
+            if found:
+                yield OutputCheck(
+                    f"{name}, {found.text}", name, found.only_order, True, found.quotes
+                )
         yield from starmap(self._file_verdict, self._file_differences(files))
 
     def _has_steady_files(self) -> bool:
-        """A folder or a mode is enough only for a program that has no other result."""
+        """Tell whether a file is compared. A folder or mode counts only if nothing else does."""
         lasting = [file for file in self._files.values() if not file.optional]
         if self._first.paths or self._stdout.varies:
             return any(file.written and file.steady() for file in lasting)

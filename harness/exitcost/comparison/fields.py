@@ -1,4 +1,4 @@
-"""The parts of one line, and whether a line differs only where its native versions do."""
+"""Splitting a line into tokens, to tell whether it differs only where its native versions do."""
 
 import re
 from collections.abc import Container, Sequence
@@ -48,39 +48,39 @@ Shape = tuple[bytes, ...]
 
 
 def tokens(line: bytes) -> list[bytes]:
-    """Time stamps, numbers with their units, words and marks, each with the padding before it."""
+    """Split a line into time stamps, numbers, words and marks, each with the padding before it."""
     return list(filter(None, _TOKEN.findall(line)))
 
 
 @lru_cache(maxsize=64)
 def kind(token: bytes) -> str | None:
-    """One of stamp, duration, number and word; None for a mark."""
+    """Return "stamp", "duration", "number" or "word", or None for a punctuation mark."""
     match = _KIND.fullmatch(token)
     return match.lastgroup if match else None
 
 
 def shape(parts: Sequence[bytes]) -> Shape:
-    """What lines that are printed by one statement have in common."""
+    """Return what all the lines that one statement prints have in common."""
     return tuple([b"" if _GENERATED.search(part) else part.lstrip(b" \t") for part in parts])
 
 
 def is_timing(line: bytes) -> bool:
-    """Whether the line says how long something took."""
+    """Tell whether the line says how long something took."""
     return bool(_TIMING.search(line))
 
 
 def without_digits(line: bytes) -> bytes:
-    """The line with every run of digits made the same."""
+    """Replace every run of digits in the line by one zero."""
     return _DIGITS.sub(b"0", line)
 
 
 def _stem(words: set[bytes]) -> bytes:
-    """What all these words start with, up to an underscore."""
+    """Return what all these words start with, up to an underscore."""
     return min(words)[: common_length(min(words), max(words))].rpartition(b"_")[0]
 
 
 def _resembles(natives: set[bytes], got: bytes) -> bool:
-    """Whether `got` is one more value of the sort that the native runs gave."""
+    """Tell whether `got` is one more value of the sort that the native runs gave."""
     kinds, widths = set(map(kind, natives)), set(map(len, natives))
     if kind(got) in kinds & _VALUES:
         return True
@@ -103,7 +103,7 @@ def _regular(column: Sequence[bytes]) -> bool:
 
 
 def margins(rows: Sequence[list[bytes]]) -> tuple[int, int]:
-    """How many tokens line up at the start of these lines, and how many more at the end."""
+    """Count the tokens that line up at the start of these lines, and those at the end."""
     head = len(list(takewhile(_regular, zip(*rows, strict=False))))
     ends = zip(*(row[head:][::-1] for row in rows), strict=False)
     return head, len(list(takewhile(_regular, ends)))
@@ -121,7 +121,7 @@ def _columns_fit(
             continue  # only the padding moved
         sort = kind(column[0])
         # A clock that shows one figure is too coarse for the native runs to have differed.
-        labelled = index and is_timing(mine[index - 1]) and b"." in column[0]
+        labelled = index > 0 and is_timing(mine[index - 1]) and b"." in column[0]
         coarse = timing and (sort == "duration" or labelled) and _ONE_FIGURE.fullmatch(column[0])
         if len(natives) > 1 or ((numbers or coarse or index in free) and sort in _VALUES):
             if not _resembles(natives, got):
@@ -135,7 +135,7 @@ def _columns_fit(
 def fits(
     natives: Sequence[bytes], got: bytes, free: Container[int] = (), numbers: bool = False
 ) -> bool:
-    """Whether `got` keeps all that is steady, but for the `free` tokens or for all `numbers`."""
+    """Tell whether `got` keeps all that is steady, apart from `free` tokens or all `numbers`."""
     if got in natives or (numbers and without_digits(got) == without_digits(natives[0])):
         return True
     rows, mine = [tokens(line) for line in dict.fromkeys(natives)], tokens(got)
@@ -149,13 +149,13 @@ def fits(
         return False
     words = {len(text.split()) for text in middles}
     *rows, mine = (row[:head] + row[len(row) - tail :] for row in (*rows, mine))
-    return (len(words) > 1 or len(middle.split()) in words) and _columns_fit(
-        rows, mine, (), numbers
-    )
+    if len(words) == 1 and len(middle.split()) not in words:
+        return False
+    return _columns_fit(rows, mine, (), numbers)
 
 
 def is_steady(natives: Sequence[bytes], free: Container[int]) -> bool:
-    """Whether any word or number is the same in all these versions of a line."""
+    """Tell whether any word or number is the same in all these versions of a line."""
     rows = [tokens(line) for line in natives]
     columns = [column for i, column in enumerate(zip(*rows, strict=False)) if i not in free]
     if len(set(map(len, rows))) > 1:
@@ -165,7 +165,7 @@ def is_steady(natives: Sequence[bytes], free: Container[int]) -> bool:
 
 
 def differs_in_times(expected: bytes, got: bytes) -> bool:
-    """Whether two lines differ only in durations and time stamps."""
+    """Tell whether two lines differ only in durations, or only in time stamps."""
     one, two = tokens(expected), tokens(got)
     return len(one) == len(two) and {
         kind(token) for pair in zip(one, two, strict=True) if pair[0] != pair[1] for token in pair

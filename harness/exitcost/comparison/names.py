@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 
 _WORD = re.compile(r"[^\W_]+")
 Fingerprints = Mapping[str, Callable[[], str]]
-"""For each name, a function whose result is equal for equal contents."""
+"""Maps each name to a function whose result is equal for equal contents."""
 
 
 def pair_names(first: Fingerprints, second: Fingerprints) -> dict[str, str]:
-    """The name in `second` for each in `first` that has one.
+    """Map each name in `first` to its counterpart in `second`, if it has one.
 
-    Equal names go together; then those with the same steady words, by content and then in order.
+    Equal names are paired first. Names that have the same steady words are then paired by content,
+    and the rest in order.
     """
     pairs = {name: name for name in first if name in second}
     sides = [{n: find for n, find in files.items() if n not in pairs} for files in (first, second)]

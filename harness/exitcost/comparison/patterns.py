@@ -1,4 +1,4 @@
-"""What a stream or file must hold, as steps from one state to the next."""
+"""Patterns that accept the output of a run line by line, moving from one state to the next."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from exitcost.comparison.variation import Variation
 from exitcost.support.sizes import MIB
 
 SLACK = 256
-"""How much longer than its native version a line may be where the other stream cuts into it."""
+"""A line may be this much longer than its native version where the other stream cuts into it."""
 _DIGIT = re.compile(rb"\d")
 _CHANGED = re.compile(rb"[^\0]")
 
@@ -19,22 +19,22 @@ State = tuple[int, ...]
 
 
 class Pattern:
-    """Accepts anything, as for output that is wholly random. The subclasses ask for more."""
+    """Accepts anything, which suits output that is wholly random. The subclasses ask for more."""
 
     start: State = ()
     readers: Sequence[Reader] = ()
-    """The native outputs, if a state is an offset in each."""
+    """The native outputs, for a pattern whose state is an offset in each of them."""
 
     def expected(self, state: State) -> tuple[bytes, bool]:
-        """The next native line, empty at the end, and whether nothing else will do."""
+        """Return the next native line, empty at the end, and whether it must match exactly."""
         return b"", False
 
     def take(self, state: State, line: bytes) -> State | None:
-        """The state after this line, if it may come next."""
+        """Return the state after this line, or None if the line may not come next."""
         return state
 
     def hold(self, state: State, start: bytes) -> tuple[State, bytes] | None:
-        """The state after the start of a line, and what must wait for the rest of it."""
+        """Accept the start of a line. Return the state, and the bytes that wait for the rest."""
         line, exact = self.expected(state)
         if exact:
             return (advance(state, len(start)), b"") if line.startswith(start) else None
@@ -43,21 +43,21 @@ class Pattern:
         return state, start
 
     def finished(self, state: State) -> bool:
-        """Whether the output may end here."""
+        """Tell whether the output may end here."""
         return not self.expected(state)[0]
 
     def steady(self) -> bool:
-        """Whether anything is compared."""
+        """Tell whether the pattern compares anything at all."""
         return False
 
 
 def advance(state: State, size: int) -> State:
-    """Move on in every native output."""
+    """Move on by `size` bytes in every native output."""
     return tuple([offset + size for offset in state])
 
 
 class Lines(Pattern):
-    """Lines in order, each held to the same line of every native run."""
+    """Accepts lines in order, comparing each with the same line of every native run."""
 
     def __init__(self, paths: Sequence[Path], variation: Variation) -> None:
         self.readers, self.start = list(map(Reader, paths)), (0,) * len(paths)
@@ -88,11 +88,8 @@ class Lines(Pattern):
             return state
         if exact or not lines[0]:
             return None
-        return (
-            after
-            if fits(lines, line, self._variation.free_in(line), self._variation.numbers)
-            else None
-        )
+        free = self._variation.free_in(line)
+        return after if fits(lines, line, free, self._variation.numbers) else None
 
     def _any(self, test: Callable[[list[bytes]], bool]) -> bool:
         lines, state, _ = self._read(self.start)
@@ -104,7 +101,7 @@ class Lines(Pattern):
         return self._any(lambda lines: is_steady(lines, self._variation.free_in(lines[0])))
 
     def random(self) -> bool:
-        """Whether this is free text with nothing steady in it, unlike a bare time or number."""
+        """Tell whether this is free text with nothing steady in it, unlike a bare number."""
 
         def irregular(lines: list[bytes]) -> bool:
             rows = list(map(tokens, lines))
@@ -114,7 +111,7 @@ class Lines(Pattern):
 
 
 class Bag(Pattern):
-    """Lines in any order. A state is the count and the sum of the keys of those still to come."""
+    """Accepts lines in any order. A state is the count and the sum of keys of those to come."""
 
     def __init__(self, path: Path, variation: Variation) -> None:
         self._reader, self._variation = Reader(path), variation
@@ -129,7 +126,7 @@ class Bag(Pattern):
         self.start = (count, total)
 
     def key(self, line: bytes) -> int:
-        """Equal for lines that differ only in what is excused."""
+        """Return a hash that is equal for lines which differ only in what is excused."""
         return self._variation.key(line)
 
     def take(self, state: State, line: bytes) -> State | None:
@@ -146,7 +143,7 @@ class Bag(Pattern):
         return not any(state)
 
     def missing(self, state: State) -> bytes:
-        """The line that is still to come, if there is just one."""
+        """Return the line that is still to come, if there is just one."""
         return next((line for line in self._reader.lines() if self.key(line) == state[1]), b"")
 
     def steady(self) -> bool:
@@ -154,13 +151,13 @@ class Bag(Pattern):
 
 
 def _changes(one: bytes, two: bytes) -> bytes:
-    """Zero wherever the two agree."""
+    """Return bytes that are zero wherever the two agree."""
     size = min(len(one), len(two))
     return (int.from_bytes(one[:size]) ^ int.from_bytes(two[:size])).to_bytes(size)
 
 
 class Bytes(Pattern):
-    """Binary data. A varying byte excuses its aligned four, and the digits of its number."""
+    """Accepts binary data. A varying byte excuses its aligned four bytes, or its whole number."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.readers, self.start = list(map(Reader, paths)), (0,) * len(paths)
@@ -176,7 +173,7 @@ class Bytes(Pattern):
         return len({reader.read(low, high - low) for reader in self.readers}) > 1
 
     def first_difference(self, offset: int, data: bytes) -> int | None:
-        """The index of the first byte of `data` that is not excused."""
+        """Return the index of the first byte of `data` that differs and is not excused."""
         native = self.readers[0].read(offset, len(data))
         for match in _CHANGED.finditer(_changes(native, data)):
             if not self._excused(offset + match.start()):
@@ -196,7 +193,7 @@ class Bytes(Pattern):
         return True
 
     def random(self) -> bool:
-        """Whether the size or over a quarter of the bytes vary, as in compressed data."""
+        """Tell whether the size or over a quarter of the bytes vary, as in compressed data."""
         first, *others = self.readers
         return any(
             other.size != first.size

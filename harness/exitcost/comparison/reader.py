@@ -14,7 +14,7 @@ _LINE = re.compile(rb"(?:[^\r\n ,]*+[ ,]++){0,1024}[^\r\n ,]*+[\r\n]?")
 
 
 class Reader:
-    """One file, which is open only while a window of it is read."""
+    """Reads one file, and keeps it open only while it fetches a window of it."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.size = path, path.stat().st_size
@@ -30,50 +30,49 @@ class Reader:
         return offset - self._start
 
     def read(self, offset: int, size: int = BLOCK) -> bytes:
-        """Up to a block of bytes."""
+        """Return up to a block of bytes from this offset."""
         index = self._index(offset)
         return self._window[index : index + size]
 
     def line(self, offset: int) -> bytes:
-        """The line that starts here, or a piece of a huge one; empty at the end."""
+        """Return the line that starts here, or a piece of a huge one. It is empty at the end."""
         index = self._index(offset)
         match = _LINE.match(self._window, index, index + BLOCK)
         return match[0] if match else b""
 
     def lines(self) -> Iterator[bytes]:
-        """Every line in turn."""
         offset = 0
         while line := self.line(offset):
             yield line
             offset += len(line)
 
     def blocks(self) -> Iterator[bytes]:
-        """Every block in turn."""
         return map(self.read, range(0, self.size, BLOCK))
 
     def line_number(self, offset: int) -> int:
-        """The line that holds this byte, counting from 1."""
+        """Return the number of the line that holds this byte, counting from 1."""
         starts = range(0, offset, BLOCK)
         return 1 + sum(self.read(start).count(b"\n", 0, offset - start) for start in starts)
 
 
 def same_bytes(first: Path, second: Path) -> bool:
-    """Whether two files are equal."""
     one, two = Reader(first), Reader(second)
     return one.size == two.size and all(map(bytes.__eq__, one.blocks(), two.blocks()))
 
 
 def common_length(one: bytes, two: bytes) -> int:
-    """How many bytes are equal at the start."""
+    """Count the bytes that are equal at the start of both."""
     return bisect_left(range(len(one)), True, key=lambda n: one[: n + 1] != two[: n + 1])
 
 
 def equal_stretch(readers: Sequence[Reader], offsets: Sequence[int]) -> bytes:
-    """What all files hold next, stopping well short of a difference, between lines if it can."""
+    """Return what all files hold next. It stops well short of a difference, at a line's end."""
     margin, places = 256, list(zip(readers, offsets, strict=True))
     if len({reader.read(offset, 2 * margin) for reader, offset in places}) > 1:
         return b""
     first, *others = (reader.read(offset) for reader, offset in places)
     size = min((common_length(first, data) for data in others if data != first), default=len(first))
     size = max(0, size - margin)
-    return first[: first.rfind(b"\n", 0, size) + 1 or size * (size > 4 * KIB)]
+    if end_of_line := first.rfind(b"\n", 0, size) + 1:
+        return first[:end_of_line]
+    return first[:size] if size > 4 * KIB else b""

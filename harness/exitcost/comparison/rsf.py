@@ -28,7 +28,7 @@ class Header:
     payload_offset: int | None
 
     def payload_size(self) -> int | None:
-        """The bytes that the axes promise; None for text data."""
+        """Return the number of bytes that the axes promise, or None for text data."""
         if self.values.get("data_format", "").startswith("ascii"):
             return None
         if "n1" not in self.values:
@@ -41,7 +41,7 @@ class Header:
 
 
 def parse_header(data: bytes) -> Header:
-    """Each program appends to the header, so later values win."""
+    """Read the keys. Each program appends to the header, so later values win."""
     text, marker, _ = data.partition(_END_OF_HEADER)
     pairs = _PAIR.findall(text.decode(errors="surrogateescape"))
     values = {key: quoted or bare for key, quoted, bare in pairs}
@@ -49,9 +49,10 @@ def parse_header(data: bytes) -> Header:
 
 
 def summarise_rsf(path: Path, locate: Callable[[str], str]) -> tuple[dict[str, str], list[str]]:
-    """Axes and payload, but not the history, which holds the date and the host's name.
+    """Return the axes and a hash of the payload, and the payload's path if it has its own file.
 
-    `locate` gives the readable path for a name in the header.
+    The history is left out, since it holds the date and the host's name. `locate` gives the
+    readable path for a name in the header.
     """
     with open(path, "rb") as stream:
         header = parse_header(stream.read(_MAX_HEADER))

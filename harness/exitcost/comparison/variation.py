@@ -28,19 +28,19 @@ class Variation:
     """What is known of each shape of line. Tokens are named by their place in the line."""
 
     numbers: bool
-    """No number has to match, as on standard error."""
+    """Whether any number may differ, as on standard error."""
     unordered: bool = False
     chaotic: bool = False
-    """The lines of the native runs cannot be matched with each other."""
+    """Whether the lines of the native runs cannot be matched with each other."""
     varying: dict[Shape, set[int]] = field(default_factory=dict)
     """Tokens that vary in some line of this shape."""
     free: dict[Shape, set[int]] = field(default_factory=dict)
     """Tokens that vary in many lines among few values, so that some are equal by chance."""
     progress: dict[Shape, dict[int, bytes]] = field(default_factory=dict)
-    """Lines whose number varies, with the tokens that all of them share."""
+    """Progress lines, whose count varies, with the tokens that all of them share."""
 
     def learn(self, first: Reader, second: Reader) -> None:
-        """Take in the differences between two native runs."""
+        """Learn from the differences between two native runs."""
         # For each shape, the first run less the second: its lines, and a sum for each token.
         balance: dict[Shape, list[int]] = {}
         changes: Counter[tuple[Shape, int]] = Counter()
@@ -108,7 +108,7 @@ class Variation:
             self.progress[form] = {} if self.numbers or seen[form] < 2 else known
 
     def _learn_order(self, first: Reader, second: Reader) -> None:
-        """Progress lines shift the others, so those are paired again without them."""
+        """Pair the lines again without the progress lines, which shift the others."""
         kept = (filter(lambda x: not self.is_progress(x), run.lines()) for run in (first, second))
         for pair in zip(*kept, strict=False):
             if pair[0] != pair[1] and len({self.key(line) for line in pair}) > 1:
@@ -124,11 +124,11 @@ class Variation:
                     self.free.setdefault(form, set()).add(index)
 
     def free_in(self, line: bytes) -> set[int]:
-        """The tokens of this line that are excused even if the native runs agree on them."""
+        """Return the tokens of this line that are excused even if the native runs agree on them."""
         return self.free.get(shape(tokens(line)), set()) if self.free else set()
 
     def is_progress(self, line: bytes) -> bool:
-        """Whether any number of such lines may appear."""
+        """Tell whether any number of such lines may appear."""
         if not self.progress:
             return False
         row = tokens(line)
@@ -136,7 +136,7 @@ class Variation:
         return shared is not None and all(row[i].lstrip() == token for i, token in shared.items())
 
     def key(self, line: bytes) -> int:
-        """A hash of the steady part of a line, wherever it stands."""
+        """Hash the steady part of a line, so that it can be found wherever it stands."""
         if not self.varying and not self.numbers:
             return hash(line)
         form = shape(row := tokens(line))

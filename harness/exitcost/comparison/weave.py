@@ -1,4 +1,4 @@
-"""Following output that is two streams woven together, as Gramine gives stdout and stderr."""
+"""Comparing output in which two streams are mixed, as Gramine mixes stdout and stderr."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def _hold(pattern: Pattern, place: StreamPosition, start: bytes) -> StreamPositi
 def _cuts(
     line: bytes, own: tuple[bytes, bool], other: tuple[bytes, bool], search: bool
 ) -> set[int]:
-    """Where the other stream's bytes may end and this stream's begin."""
+    """Return the offsets at which the other stream's bytes may end and this stream's begin."""
     guess = len(line) - len(own[0])
     reach = common_length(line, other[0]) if other[1] else len(line)
     cuts = {guess}
@@ -58,28 +58,29 @@ def _cuts(
 
 
 def _shuffles(line: bytes, one: bytes, two: bytes) -> set[int]:
-    """How much of `one` is in `line`, for each way to make it from the starts of both."""
+    """For each way to mix `line` from the starts of both, return how much of `one` it uses."""
     used = {0}
     for index, byte in enumerate(line):
         from_one = {n + 1 for n in used if n < len(one) and one[n] == byte}
         used = from_one | {n for n in used if index - n < len(two) and two[index - n] == byte}
         if not used or len(used) > SLACK:
-            break
-    else:
-        return used
-    return set()
+            return set()
+    return used
 
 
 def _whole(patterns: tuple[Pattern, Pattern], reading: Reading, line: bytes) -> list[Reading]:
-    """The readings in which this line is all from one stream."""
+    """Return the readings in which the whole line comes from one stream."""
     out, err = _take(patterns[0], reading[0], line), _take(patterns[1], reading[1], line)
-    return ([(out, reading[1])] if out else []) + ([(reading[0], err)] if err else [])
+    readings = [(out, reading[1])] if out else []
+    if err:
+        readings.append((reading[0], err))
+    return readings
 
 
 def _divided(
     patterns: tuple[Pattern, Pattern], reading: Reading, line: bytes, whole: bool, search: bool
 ) -> Iterator[Reading]:
-    """The readings in which it is from both. Unless told to `search`, try only the likely cuts."""
+    """Yield the readings in which the line is from both streams. `search` tries unlikely cuts."""
     next_lines = patterns[0].expected(reading[0].state), patterns[1].expected(reading[1].state)
     if whole and any(exact and text[:1] != line[:1] for text, exact in next_lines):
         return  # a stream that is known to go on otherwise has no share in it
@@ -103,7 +104,7 @@ def _divided(
 def _steps(
     patterns: tuple[Pattern, Pattern], readings: list[Reading], line: bytes
 ) -> list[Reading]:
-    """The readings that follow from one more line."""
+    """Return the readings that follow from one more line."""
     wholes = [_whole(patterns, reading, line) for reading in readings]
     telling = bool(patterns[1].start)  # a random stream takes any line
     after, search = [], not (telling and any(wholes))
@@ -113,7 +114,7 @@ def _steps(
 
 
 def _past_warning(out: Pattern, reading: Reading, line: bytes) -> Iterator[Reading]:
-    """A warning of a call that Gramine lacks is dropped, but not the output that it cut into."""
+    """Skip a warning about a call that Gramine lacks, but not the output that it cut into."""
     place = reading[0]
     reach = common_length(line, out.expected(place.state)[0][len(place.held) :])
     for cut in {0, *range(max(0, reach - 4), min(reach, line.index(ENOSYS)) + 1)}:
@@ -122,7 +123,7 @@ def _past_warning(out: Pattern, reading: Reading, line: bytes) -> Iterator[Readi
 
 
 def _likeliest(readings: Iterable[Reading], count: int) -> list[Reading]:
-    """A bounded choice: the readings that hold back least, and favour either stream most."""
+    """Keep a bounded number of readings: those that hold back least and favour either stream."""
     found = list(dict.fromkeys(readings))
     if len(found) <= 2 * count:
         return found
@@ -131,7 +132,7 @@ def _likeliest(readings: Iterable[Reading], count: int) -> list[Reading]:
 
 
 def _skippable(got: Reader, offset: int, out: Pattern, err: Pattern, reading: Reading) -> int:
-    """How many bytes are plainly the next of the first stream."""
+    """Count the bytes that plainly come next in the first stream."""
     if reading[0].held or not out.readers or out.readers[0].size - reading[0].state[0] < SLACK:
         return 0
     data = equal_stretch([got, *out.readers], [offset, *reading[0].state])

@@ -17,20 +17,20 @@ _FAULT = re.compile(r"killed by signal (?:4|7|11)$")
 
 @dataclass
 class Denials:
-    """All that was refused, much of which a program may have done without."""
+    """All that Gramine refused. The program may have done without much of it."""
 
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
     mapping: int = 0
-    """The length of the last one that found no room."""
+    """The length of the last mapping that found no room."""
     descriptors: bool = False
     fault: bool = False
-    """Whether any process died of one."""
+    """Whether any process died of a fault."""
 
 
 def read_denials(lines: Iterable[str], directory: Path) -> Denials:
-    """Gramine's warnings give only a file's base name, so the paths come from its call trace."""
+    """Read the call trace, since Gramine's warnings give only the base name of a file."""
     denials = Denials()
     opening: dict[str, tuple[str, str]] = {}
     mapping: dict[str, int] = {}

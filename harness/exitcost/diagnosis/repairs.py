@@ -2,13 +2,14 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from exitcost.core import settings as keys
 from exitcost.core.failure import Failure, FailureKind
 from exitcost.core.settings import NO_SETTINGS, Settings, Value
 from exitcost.diagnosis.denials import Denials
+from exitcost.diagnosis.signs import SIGNS, KnownFailure
 from exitcost.host.machine import memory_bytes
 from exitcost.manifests.sizing import DEFAULT_FILE_LIMIT, LARGEST_ENCLAVE, safe_size
 from exitcost.support.sizes import MIB, format_size, power_of_two
@@ -20,14 +21,13 @@ REPAIRABLE = (
     keys.ENCLAVE_SIZE,
     keys.EDMM,
     keys.MAX_THREADS,
-    keys.EXINFO,
     keys.FILE_LIMIT,
     keys.STACK,
     keys.MOCKED_CALLS,
-    keys.JOBLIB_PROCESSES,
+    *(key for sign in SIGNS for key in sign.repair),
 )
 _MOST_GROWTH = 8
-"""Over the size that a trace calls for. A program that wants more is short of something else."""
+"""An enclave grows to this many times its traced size. Beyond it, memory is not the cause."""
 _UNCLEAR = {
     FailureKind.DENIED,
     FailureKind.EXIT,
@@ -37,61 +37,67 @@ _UNCLEAR = {
     FailureKind.HANG,
     FailureKind.UNSUPPORTED,
 }
-"""Those whose cause takes another run to find."""
+"""It takes another run to find the cause of these failures."""
 _RESERVING_OPTIONS = {
     "mariadbd": "--innodb-buffer-pool-size-max, to that of --innodb-buffer-pool-size",
     "java": "-Xmx",
     "node": "--disable-wasm-trap-handler, if it uses WebAssembly or fetch",
 }
-_SUSPICIONS = {
-    "shared_mapping": "its processes share a mapping, of which Gramine gives each its own copy",
-    "shared_file": "it uses /dev/shm, which Gramine does not have",
-}
 
 
 @dataclass(frozen=True)
 class Repairs:
-    """What a derived manifest turned out to need as well."""
+    """The settings, files and folders that a derived manifest turned out to need as well."""
 
     settings: Settings = NO_SETTINGS
     read: frozenset[str] = frozenset()
     folders: frozenset[str] = frozenset()
 
     def applied_to(self, footprint: Footprint) -> Footprint:
-        """The footprint with these files and folders."""
+        """Return the footprint with these files and folders added."""
         more = {
             "read": footprint.read | self.read,
             "temporary_folders": footprint.temporary_folders | self.folders,
         }
         return footprint.model_copy(update=more)
 
+    def notes(self) -> Iterator[str]:
+        """Describe the repairs that change what the program does, or where it can run."""
+        if names := mocked_calls(self.settings):
+            yield f"Gramine lacks {', '.join(names)}, so they report success and do nothing."
+        for sign in SIGNS:
+            if sign.note and sign.repair and sign.repair.items() <= self.settings.items():
+                yield sign.note
+        if self.settings.edmm:
+            yield "The program reserves far more than it uses, so it gets EDMM, which needs SGX2."
+
 
 def mocked_calls(settings: Settings) -> list[str]:
-    """Their names."""
+    """Return the names of the system calls that these settings mock."""
     entries = settings.entries(keys.MOCKED_CALLS)
     return [str(entry.get("name")) for entry in entries if isinstance(entry, dict)]
 
 
 def _closed_to_its_owner(path: str, bit: int) -> str | None:
-    """The file, or for a new one its folder, if Gramine would find `bit` missing from its mode."""
+    """Return the file, or the folder of a new one, if its mode lacks this permission bit."""
     place = path if os.path.exists(path) or bit == stat.S_IRUSR else os.path.dirname(path)
     return place if os.path.exists(place) and not os.stat(place).st_mode & bit else None
 
 
 @dataclass(frozen=True)
 class FailedRun:
-    """One failed run under `settings`, which hold the repairs `made` so far."""
+    """One failed run under `settings`, which include the repairs `made` so far."""
 
     failure: Failure
     footprint: Footprint
     settings: Settings
-    culprits: Callable[[], list[str] | None]
-    """The missing calls that the failure follows from; None if that cannot be told."""
+    needed_calls: Callable[[], list[str] | None]
+    """Finds the missing calls that cause the failure, or None if it cannot tell."""
     denials: Callable[[], Denials]
-    """Like `culprits`, it costs a run."""
+    """Finds what Gramine refused. Like `needed_calls`, it costs a run."""
     made: Repairs = Repairs()
     pinned: Collection[str] = ()
-    """The keys that are the user's, or that this Gramine lacks."""
+    """The keys that no repair may change, since the user set them or this Gramine lacks them."""
     in_enclave: bool = True
     has_edmm: bool = True
     public_name: Callable[[str], str] = str
@@ -107,19 +113,18 @@ class FailedRun:
         return replace(self.failure, kind=kind, cause=cause + seen)
 
     def _room_to_reserve(self, length: int) -> Repairs | Failure:
-        """For a program that insists on what it only sets aside."""
+        """Make room for a program that insists on reserving addresses which it does not use."""
         footprint = self.footprint
         whole = safe_size(footprint, most_reserved=footprint.set_aside)
         size = min(max(whole, 2 * self.settings.enclave_size), LARGEST_ENCLAVE)
         sized = {keys.ENCLAVE_SIZE: format_size(size)}
         lazy = self.has_edmm and footprint.whole.events["lazy_bytes"] >= length
-        if 2 * length >= LARGEST_ENCLAVE:
-            limit = "more than an enclave can give"
-        elif repairs := (lazy and self._with(sized | {keys.EDMM: True})) or (
-            2 * size <= memory_bytes() and self._with(sized)
-        ):
-            return repairs
-        else:
+        limit = "more than an enclave can give"
+        if 2 * length < LARGEST_ENCLAVE:
+            if lazy and (repairs := self._with(sized | {keys.EDMM: True})):
+                return repairs
+            if 2 * size <= memory_bytes() and (repairs := self._with(sized)):
+                return repairs
             limit = f"which takes an enclave of {format_size(size)}, best with {keys.EDMM}"
         names = {os.path.basename(os.path.realpath(path)) for path in footprint.programs}
         option = next((text for name, text in _RESERVING_OPTIONS.items() if name in names), None)
@@ -186,40 +191,43 @@ class FailedRun:
                 return self._more_memory(self.denials().mapping if reserves else 0)
             case FailureKind.THREADS:
                 return self._with({keys.MAX_THREADS: min(2 * self.settings.max_threads, 4096)})
-            case FailureKind.EXINFO:
-                return self._with({keys.EXINFO: True})
             case FailureKind.DESCRIPTORS:
                 return self._more_descriptors()
             case FailureKind.STACK:
                 return self._more_stack()
-            case FailureKind.JOBLIB:
-                return self._with({keys.JOBLIB_PROCESSES: "0"})
+        if isinstance(self.failure, KnownFailure) and self.failure.kind == self.failure.sign.kind:
+            return self._with(self.failure.sign.repair)
         return None
 
     def _by_inquiry(self) -> Repairs | Failure | None:
-        """No repair is a guess: each follows from something that Gramine refused."""
-        if culprits := self.culprits():
-            return self._without(culprits)
+        """Find the cause with further runs. Each repair follows from something Gramine refused."""
+        if needed := self.needed_calls():
+            return self._without(needed)
         denials = self.denials()
-        return (
-            self._more_files(denials)
-            or (self._mock(list(filter(can_mock, denials.calls))) if culprits is None else None)
-            or (self._more_descriptors() if denials.descriptors else None)
-            or (self._more_memory(denials.mapping) if denials.mapping and self.in_enclave else None)
-            or (self._more_stack() if denials.fault else None)
-            or self._unexplained(acquitted=culprits is not None)
-        )
+        step = self._more_files(denials)
+        if not step and needed is None:
+            step = self._mock(list(filter(can_mock, denials.calls)))
+        if not step and denials.descriptors:
+            step = self._more_descriptors()
+        if not step and denials.mapping and self.in_enclave:
+            step = self._more_memory(denials.mapping)
+        if not step and denials.fault:
+            step = self._more_stack()
+        return step or self._unexplained(calls_ruled_out=needed is not None)
 
-    def _unexplained(self, acquitted: bool) -> Failure:
+    def _unexplained(self, calls_ruled_out: bool) -> Failure:
         failure, events = self.failure, self.footprint.whole.events
-        if acquitted and failure.kind == FailureKind.UNSUPPORTED:
+        if calls_ruled_out and failure.kind == FailureKind.UNSUPPORTED:
             failure = replace(failure, kind=FailureKind.EXIT, cause=failure.seen or failure.cause)
-        signs = {"shared_mapping": events["fork"], "shared_file": True}
-        hints = [text for sign, text in _SUSPICIONS.items() if events[sign] and signs[sign]]
+        hints = []
+        if events["shared_mapping"] and events["fork"]:
+            hints.append("its processes share a mapping, of which Gramine gives each its own copy")
+        if events["shared_file"]:
+            hints.append("it uses /dev/shm, which Gramine does not have")
         hint = f"; perhaps because {', or '.join(hints)}" if hints else ""
         return replace(failure, cause=failure.cause + hint)
 
     def next_step(self) -> Repairs | Failure:
-        """The repairs to try, or else the failure with the best cause that can be found."""
+        """Return the repairs to try, or else the failure with the best cause that we can find."""
         step = self._by_inquiry() if self.failure.kind in _UNCLEAR else self._by_sign()
         return step or self.failure

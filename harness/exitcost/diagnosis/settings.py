@@ -1,4 +1,4 @@
-"""What a run's settings add to the reading of its failure, at the cost of no further run."""
+"""Refining the cause of a failure from the run's settings, without any further run."""
 
 from dataclasses import replace
 
@@ -12,14 +12,14 @@ _VAGUE = (FailureKind.EXIT, FailureKind.CRASH)
 
 
 def outside_enclave(failure: Failure) -> Failure:
-    """Without an enclave, none can be too small."""
+    """Drop the diagnosis of a small enclave, for a run that had none."""
     if failure.kind != FailureKind.MEMORY:
         return failure
     return replace(failure, kind=FailureKind.EXIT, cause=failure.seen or "it lacks memory")
 
 
 def in_enclave(failure: Failure, footprint: Footprint, settings: Settings) -> Failure:
-    """A program that is refused memory says so in words of its own, crashes or crawls."""
+    """Blame an enclave below the safe size. A program short of memory may crash or crawl."""
     arenas = 0 if settings.get(f"{ENV}MALLOC_ARENA_MAX") == "1" else footprint.arenas
     safe = safe_size(footprint, one_arena=not arenas)
     if not footprint.traced or settings.enclave_size >= safe:
@@ -41,9 +41,9 @@ def in_enclave(failure: Failure, footprint: Footprint, settings: Settings) -> Fa
 
 
 def with_exitless(failure: Failure, footprint: Footprint, settings: Settings) -> Failure:
-    """For a program that has worked without it.
+    """Blame Exitless, for a program that has worked without it.
 
-    A thread that a signal wakes gives its request's memory up while an RPC thread still uses it.
+    A thread that a signal wakes frees its request's memory while an RPC thread still uses it.
     """
     enough = footprint.threads + 3
     if failure.kind == FailureKind.HANG and settings.rpc_threads < enough:

@@ -1,20 +1,21 @@
-"""Starting a command once, to its end or its deadline."""
+"""Running a command once, until it ends or its deadline passes."""
 
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from exitcost.core.counts import Served
+from exitcost.core.failure_log import FailureLog, Quote, read_ends
 from exitcost.core.usage import Cpu
 from exitcost.execution.stalls import Stall
 from exitcost.host.hyperfine import Hyperfine, Timing, parse_export
 from exitcost.host.quota import throttled_seconds
+from exitcost.support.masking import Mask
 from exitcost.support.process import Members, ProcessTree, Stream
-from exitcost.workloads.staging import StagedWorkload
 
 Watch = Callable[[Members], AbstractContextManager[object]]
 
@@ -28,25 +29,25 @@ class Launch:
     timeout: float
     timer: Hyperfine | None = None
     probe: Callable[[], Counter[str]] = Counter
-    """Read just before and just after a server's load phase."""
+    """Reads the counters, just before and just after a server's load."""
     dumps_stats: bool = False
-    """Whether Gramine is asked for its own statistics then, in place of `probe`."""
+    """Whether we ask Gramine for its own statistics at those moments, in place of `probe`."""
     namespaces: Sequence[int] = ()
     native: bool = True
     traced: bool = False
     exitless: bool = False
     heeds_sigterm: bool = True
     directory: Path | None = None
-    """Where a manifest of the user's own starts, if not in the workload's folder."""
+    """Where the user's own manifest starts, if that is not the workload's folder."""
     cpus: frozenset[int] | None = None
     watch: Watch = nullcontext
-    """Given the program's processes, for as long as it is timed."""
+    """Is given the program's processes, and stays open for as long as the program is timed."""
     patience_s: float | None = None
-    """It hangs if all its threads sleep for this long, and all those `beside` it."""
+    """The run hangs if all its threads, and all those `beside` it, sleep for this long."""
     beside: Members = list
 
     def start(self, argv: Sequence[str], cwd: Path, stdout: Stream, stderr: Stream) -> ProcessTree:
-        """With its environment, its view of the files and its CPUs."""
+        """Start a command with this environment, view of the files and set of CPUs."""
         return ProcessTree(
             argv,
             cwd=cwd,
@@ -60,7 +61,7 @@ class Launch:
 
 @dataclass
 class Execution:
-    """What happened. `exit_code` is None after a timeout."""
+    """What happened in one run. `exit_code` is None after a timeout."""
 
     stdout: Path
     stderr: Path
@@ -68,20 +69,20 @@ class Execution:
     exit_code: int | None = None
     timing: Timing | None = None
     cpu: Cpu = field(default_factory=Cpu)
-    """Of all its processes, to a hundredth of a second; for a server, during the load."""
+    """The CPU time of all its processes, to 0.01 s. For a server, it covers only the load."""
     client_cpu: Cpu = field(default_factory=Cpu)
     sleeps: int = 0
     throttled_s: float = 0
     elapsed_s: float = 0
-    """By our own clock, with all that it left in the background."""
+    """The time by our own clock, which includes all that it left in the background."""
     outlived_s: float = 0
-    """How long its last process ran on after it."""
+    """How long its last process ran on after the command itself had ended."""
     problem: str | None = None
     """What went wrong around a server, in our own words. The server's output is in `stderr`."""
     still_running: str | None = None
     """After a timeout, the names of its processes."""
     slept_s: float | None = None
-    """For how long nothing moved, if it was ended for that."""
+    """How long all its threads had slept, if we ended it for that."""
     startup_s: float | None = None
     window: tuple[Counter[str], Counter[str]] | None = None
     metrics: dict[str, float] = field(default_factory=dict)
@@ -90,22 +91,30 @@ class Execution:
     warnings: list[str] = field(default_factory=list)
 
     def stream_names(self) -> dict[str, str]:
-        """What a profile calls the files that hold its streams, by their real paths."""
+        """Map the real path of each stream's file to the name that a profile gives it."""
         errors = "standard output and error" if self.window else "standard error"
         names = {self.stdout: "standard output", self.stderr: errors}
         return {os.path.realpath(path): name for path, name in names.items()}
 
 
-def with_stdin(staged: StagedWorkload, argv: Sequence[str]) -> list[str]:
-    """hyperfine 1.15 cannot redirect standard input, so a shell does, the same in every mode."""
-    if not staged.stdin:
-        return list(argv)
-    script = '/bin/cat "$0" | "$@"' if staged.piped else 'exec "$@" <"$0"'
-    return ["/bin/sh", "-c", script, staged.stdin, *argv]
+def _streams(execution: Execution, prefix: str) -> Iterator[tuple[str, bytes]]:
+    for path in sorted(execution.stdout.parent.iterdir()):
+        if path.suffix in (".out", ".err", ".log"):
+            yield prefix + path.name, read_ends(path)
+
+
+def failure_log(
+    execution: Execution, quotes: Sequence[Quote], mask: Mask, native: Execution | None = None
+) -> FailureLog:
+    """Collect the streams of the program and any client, and of a `native` run to compare with."""
+    streams = list(_streams(execution, ""))
+    if native:
+        streams += _streams(native, "native ")
+    return FailureLog.of(quotes, streams, mask)
 
 
 def run_command(launch: Launch, directory: Path, folder: Path, name: str = "program") -> Execution:
-    """Run in `directory`, keeping the streams in `folder`, until its last process ends."""
+    """Run in `directory` until the last process ends, and keep the streams in `folder`."""
     execution = Execution(folder / f"{name}.out", folder / f"{name}.err", launch.timeout)
     export = folder / f"{name}.json"
     argv = launch.timer.command(launch.argv, export) if launch.timer else launch.argv

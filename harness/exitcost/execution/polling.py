@@ -14,7 +14,7 @@ _PAUSE_S = 0.02
 
 @contextmanager
 def polling(look: Callable[[psutil.Process], None], members: Members) -> Iterator[None]:
-    """At the start and the end of the block, and in between. A process may end at any time."""
+    """Call `look` on each process before, during and after the block. Any of them may end."""
 
     def look_at_all() -> None:
         for process in members():

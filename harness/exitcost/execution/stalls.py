@@ -10,11 +10,11 @@ from exitcost.support.process import Members, ProcessTree
 
 _STEP_S = 1.0
 _IDLE_SHARE = 0.025
-"""Of a core: what the timers of Gramine and of a runtime use while the program waits."""
+"""The share of a core that the timers of Gramine and a runtime use while the program waits."""
 
 
 def _is_awake(pid: int) -> bool:
-    """Whether a thread runs, waits for a core or a disk, or was stopped from outside."""
+    """Tell whether any thread runs, waits for a core or a disk, or was stopped from outside."""
     for stat in Path(f"/proc/{pid}/task").glob("*/stat"):
         if stat.read_bytes().rpartition(b") ")[2][:1] not in b"SZ":
             return True
@@ -22,7 +22,7 @@ def _is_awake(pid: int) -> bool:
 
 
 class Stall:
-    """Looks at the processes once a second. `slept_s` is set when it gives up on them."""
+    """Looks at the processes once a second, and sets `slept_s` when it gives up on them."""
 
     def __init__(self, members: Members, patience_s: float | None) -> None:
         self._members, self._patience_s = members, patience_s
@@ -40,7 +40,7 @@ class Stall:
         return awake or before.keys() != self._cpu_s.keys() or used_s > _IDLE_SHARE * _STEP_S
 
     def is_over(self) -> bool:
-        """Whether they have all slept for longer than our patience. Call it often."""
+        """Tell whether they have all slept for longer than our patience. Call it often."""
         if self._patience_s and time.monotonic() >= self._looked_at + _STEP_S:
             self._idle_s = 0 if self._has_moved() else self._idle_s + _STEP_S
             self._looked_at = time.monotonic()
@@ -48,7 +48,7 @@ class Stall:
         return self.slept_s is not None
 
     def wait_for_all(self, tree: ProcessTree, timeout: float) -> float | None:
-        """As the tree's own, but it also gives None once they hang."""
+        """Wait as `tree.wait_for_all` does, but also return None once the processes hang."""
         deadline = time.monotonic() + timeout
         while (left := deadline - time.monotonic()) > 0 and not self.is_over():
             if (outlived_s := tree.wait_for_all(min(left, _STEP_S))) is not None:

@@ -12,9 +12,8 @@ from exitcost.core.terms import Mode, RunKind
 from exitcost.experiments.building import build_for_rounds, build_for_warm_up
 from exitcost.experiments.counting import count_apart
 from exitcost.experiments.durations import FEWEST_ROUNDS, RunDurations, rounds_for, seconds_of
-from exitcost.experiments.estimating import estimated
+from exitcost.experiments.estimating import estimated, unstored
 from exitcost.experiments.planning import RunPlan, plan
-from exitcost.experiments.provisional import unstored
 from exitcost.experiments.resuming import Resumption
 from exitcost.experiments.rounds import Rounds
 from exitcost.experiments.sensitivity import Sensitivity
@@ -32,25 +31,24 @@ _SHORT_S = 1
 
 
 class Bench:
-    """Warms up, and then has the rounds run. Stored runs that still hold are not repeated."""
+    """Warms up and then runs the rounds. It does not repeat stored runs that still hold."""
 
     def __init__(self, repairer: Repairer, options: Options) -> None:
         self.repairer, self.program, self._options = repairer, repairer.program, options
-        self._warm, self._pace = {Mode.NATIVE}, RunDurations()
+        self._warm, self._durations = {Mode.NATIVE}, RunDurations()
         self._recorded: dict[str, Outcome | None] = {}
-        self._has_recorded = False
         self._resumption = Resumption(options)
 
     @property
     def launcher(self) -> Launcher:
-        """With the manifest as it is repaired now."""
+        """The launcher of the manifest, with the repairs made so far."""
         return self.repairer.runner.launcher
 
     def _progress(self, text: str) -> None:
         self._options.progress(f"{self.program.staged.workload.name}: {text}")
 
     def _warm_up(self, plans: Sequence[RunPlan]) -> dict[Variant, Outcome]:
-        """One unrecorded run for each mode, in which the manifest is confirmed or repaired."""
+        """Confirm or repair the manifest in one run for each mode. These runs are not stored."""
         outcomes = {}
         for each in plans:
             if (mode := each.variant.mode) not in self._warm:
@@ -62,13 +60,13 @@ class Bench:
                 )
                 if not outcome.failure:
                     self._warm.add(mode)
-                    self._pace.learn(each, seconds_of(outcome))
+                    self._durations.learn(each, seconds_of(outcome))
                 if not plain:
                     outcomes[each.variant] = outcome
         return outcomes
 
     def _native_warm_up(self) -> Outcome:
-        """The reference run serves, unless it is too short for our own clock to time it."""
+        """Reuse the reference run, unless it is too short for our own clock to time it."""
         first = self.program.reference.first.execution
         if first.elapsed_s < _SHORT_S and self._options.provisional and not first.window:
             return self.repairer.runner.run(NATIVE)
@@ -76,7 +74,8 @@ class Bench:
 
     def _warn_of_spinning(self, plans: Sequence[RunPlan]) -> None:
         facts = plans[0].configuration.facts
-        free = max(0, usable_cores() - facts.threads - facts.server)
+        busy = facts.threads + 1 if facts.server else facts.threads  # the client takes a core
+        free = max(0, usable_cores() - busy)
         if any(each.configuration.settings.rpc_threads > free for each in plans):
             self._options.note(
                 f"Exitless threads spin, and there are more of them than free cores ({free}), so "
@@ -86,24 +85,23 @@ class Bench:
     def _choose_rounds(
         self, timed: Sequence[RunPlan], working: Sequence[RunPlan], most: int, writer: RunWriter
     ) -> int:
-        """A resume keeps to the earlier choice. Once the enclave has failed, few rounds do."""
+        """Choose the count. A resumed command keeps its earlier one, and a failure needs few."""
         had, has = ({each.variant.mode for each in plans} for plans in (timed, working))
-        if Mode.SGX in had - has or has == {Mode.NATIVE} != had:
+        only_native_is_left = has == {Mode.NATIVE} and had != has
+        if Mode.SGX in had - has or only_native_is_left:
             return min(most, FEWEST_ROUNDS)
-        affordable = rounds_for(list(map(self._pace.run_s, working)), most)
+        affordable = rounds_for(list(map(self._durations.run_s, working)), most)
         writer.rounds = writer.chosen_rounds(timed) or affordable
         return writer.rounds
 
     def _add_recorded(self, each: RunPlan, writer: RunWriter) -> None:
-        """One run serves all stages. Of a search, only the point that it starts from has one."""
+        """Store a profile of the configuration. All stages share one recorded run."""
         known = each.configuration
-        wanted = known.first_stage != SEARCH_STAGE or not self._has_recorded
         if not (self._options.counts and can_be_recorded(known)):
             return
-        self._has_recorded = True
         if writer.has(each, RunKind.RECORDED, 0):
             return
-        if wanted and known.config not in self._recorded:
+        if known.config not in self._recorded:
             self._progress(f"recording where the time goes, {known.label}")
             self._recorded[known.config] = record_apart(self.repairer.runner, each.variant)
         if outcome := self._recorded.get(known.config):
@@ -129,7 +127,7 @@ class Bench:
         recorded: bool = True,
         startup_runs: int = STARTUP_RUNS,
     ) -> list[Summary]:
-        """A row for each variant. Native is always timed too, as the baseline."""
+        """Return a row for each variant. The native command is always timed, as the baseline."""
         cpus = self._options.cpus
         baseline = plan(self.program, self.launcher, NATIVE, stage, cpus)
         stage = self._resumption.stage_for(baseline, self.repairer.runner)
@@ -150,7 +148,7 @@ class Bench:
         timed = [each for each in plans if each.timed]
         working = [each for each in timed if each.variant not in failed]
         warm[plans[0].variant] = native = self._native_warm_up()
-        self._pace.learn(plans[0], seconds_of(native))
+        self._durations.learn(plans[0], seconds_of(native))
         startup = startup and not self.program.is_server
         runner, sensitivity = self.repairer.runner, None
         if not searching and any(p.is_predicted for p in plans if p.variant not in failed):
@@ -160,13 +158,14 @@ class Bench:
             plans,
             writer,
             self._options,
-            self._pace,
+            self._durations,
             count=self._choose_rounds(timed, working, runs, writer) if fewer_if_long else runs,
             idle=startup_runs if startup else 0,
             failed=failed,
             sensitivity=sensitivity,
         )
-        rounds.look_ahead(unstored(p, warm[p.variant]) for p in plans if p.variant in warm)
+        warm_ups = [unstored(each, warm[each.variant]) for each in plans if each.variant in warm]
+        rounds.tell_provisional_rows(warm_ups)
         self._warn_of_spinning(timed)
         self._progress("signing enclaves")
         build_for_rounds(self.launcher, [each.variant for each in working], startup)

@@ -26,23 +26,22 @@ def _longest_first(variants: Iterable[Variant]) -> list[Variant]:
 
 
 def build_for_warm_up(launcher: Launcher, variants: Sequence[Variant]) -> None:
-    """Our helpers, and an enclave for each mode, all of which an empty cache lacks."""
+    """Build our C helpers and an enclave for each mode, all of which an empty cache lacks."""
     gramine, evidence = launcher.toolchain.gramine, launcher.toolchain.device.evidence
     firsts = {variant.mode: variant for variant in reversed(variants)}
     in_sgx = Mode.SGX in firsts
     if evidence == Evidence.ESTIMATED:
         firsts.pop(Mode.SGX, None)
     built = _longest_first(v for v in firsts.values() if gramine and gramine.supports(v.mode))
-    _together(
-        [
-            *[emulator_library] * (in_sgx and evidence == Evidence.EMULATED),
-            *(partial(launcher.build_ahead, variant, False) for variant in built),
-            *[probes] * (in_sgx and evidence != Evidence.MEASURED),
-        ]
-    )
+    tasks: list[Callable[[], object]] = [partial(launcher.build_ahead, v, False) for v in built]
+    if in_sgx and evidence == Evidence.EMULATED:
+        tasks.insert(0, emulator_library)
+    if in_sgx and evidence != Evidence.MEASURED:
+        tasks.append(probes)
+    _together(tasks)
 
 
 def build_for_rounds(launcher: Launcher, variants: Sequence[Variant], idle: bool) -> None:
-    """With `idle`, also the enclaves that start-up is timed in."""
+    """Build each variant's enclave, and with `idle` also the one that times its start-up."""
     work = [(variant, kind) for variant in _longest_first(variants) for kind in {False, idle}]
     _together(partial(launcher.build_ahead, *each) for each in work)

@@ -1,4 +1,4 @@
-"""Counting exits in runs of their own, where the timed runs give none or Gramine's are wanted."""
+"""Counting exits in extra runs, when the timed runs give no counts or Gramine's own are wanted."""
 
 from dataclasses import replace
 
@@ -48,7 +48,7 @@ def _count(
 
 
 def why_no_statistics(gramine: Gramine, server: bool, exitless: bool = False) -> str | None:
-    """Why it cannot count this kind of workload itself, if it cannot."""
+    """Return the reason why this Gramine cannot count such a workload, or None if it can."""
     if not gramine.prints_stats:
         return _RELEASE_BUILD
     if server and not gramine.dumps_stats:
@@ -57,7 +57,7 @@ def why_no_statistics(gramine: Gramine, server: bool, exitless: bool = False) ->
 
 
 def with_kinds(own: Outcome, emulated: Outcome, may_miss_threads: bool) -> Outcome:
-    """Gramine's totals, with the kinds and pages of an emulated run that is scaled to its load."""
+    """Add to Gramine's totals the kinds and pages of an emulated run, scaled to the same load."""
     assert own.counts and emulated.counts
     ours, theirs = (each.served and each.served.requests for each in (own, emulated))
     kinds = emulated.counts.scaled(ours / theirs if ours and theirs else 1)
@@ -68,12 +68,12 @@ def with_kinds(own: Outcome, emulated: Outcome, may_miss_threads: bool) -> Outco
     totals = {name: getattr(own.counts, name) for name in own.counts.model_fields_set}
     counts = kinds.model_copy(update=totals | {"kinds_evidence": Evidence.EMULATED})
     extra = (own.counts.eexit or 0) - (kinds.eexit or 0)
-    inflated = extra > raw_calls / 2 > (kinds.eexit or 0) / 40
-    return own.model_copy(update={"counts": counts, "warnings": [_RAW_CALLS] * inflated})
+    warnings = [_RAW_CALLS] if extra > raw_calls / 2 > (kinds.eexit or 0) / 40 else []
+    return own.model_copy(update={"counts": counts, "warnings": warnings})
 
 
 def count_apart(repairer: Repairer, variant: Variant, options: Options) -> Outcome | None:
-    """The counts alone; None if there is no need or no way."""
+    """Return an outcome that holds only counts, or None if there is no need or no way to count."""
     toolchain, own, emulated = repairer.toolchain, None, None
     counter = toolchain.counter or (toolchain.gramine if toolchain.device.as_hardware else None)
     if not (counter and options.counts):

@@ -9,44 +9,46 @@ from exitcost.results.runs import Outcome
 
 FEWEST_ROUNDS = 3
 SECONDS_EACH = 20
-"""For all the runs of an average configuration, which makes a minute for the three modes."""
+"""The time for all the runs of an average configuration. Three modes then take a minute."""
 _AROUND_A_RUN_S, _LONG_START_S = 0.06, 1.0
 
 
 def seconds_of(outcome: Outcome) -> float:
-    """About what a run took, with its view and a server's start."""
+    """Estimate how long a run took, including its private view and a server's start."""
     return (outcome.wall_s or 0) + (outcome.startup_s or 0) + _AROUND_A_RUN_S
 
 
 def rounds_for(run_s: Sequence[float], most: int) -> int:
-    """From the length of one run of each configuration."""
+    """Return how many rounds there is time for, given one run's length for each configuration."""
     return min(most, max(FEWEST_ROUNDS, int(SECONDS_EACH / fmean(run_s))))
 
 
 def duration(seconds: float) -> str:
-    """No more exact than a forecast is."""
+    """Format a time no more exactly than a forecast deserves."""
+    if seconds < 20:
+        return f"{max(1, round(seconds))} s"
     if seconds < 100:
-        return f"{max(1, round(seconds) if seconds < 20 else 5 * round(seconds / 5))} s"
+        return f"{5 * round(seconds / 5)} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 class RunDurations:
-    """Takes a configuration to need what it last did, or else what the last one of its mode did."""
+    """Forecasts a run's length from the last run of its configuration, or else of its mode."""
 
     def __init__(self) -> None:
         self._took_s: dict[Mode | tuple[str, str], float] = {}
 
     def learn(self, plan: RunPlan, seconds: float) -> None:
-        """From one run."""
+        """Note how long one run took."""
         self._took_s[plan.variant.mode] = self._took_s[plan.configuration.key] = seconds
 
     def run_s(self, plan: RunPlan) -> float:
-        """One of a mode that has not run takes at least the native time."""
+        """Forecast a timed run. A mode that has not run yet is given the native time."""
         known = (plan.configuration.key, plan.variant.mode, Mode.NATIVE)
         return next((self._took_s[key] for key in known if key in self._took_s), _AROUND_A_RUN_S)
 
     def idle_s(self, plan: RunPlan) -> float:
-        """Of a run that times start-up alone."""
+        """Forecast a run that times only start-up."""
         if plan.variant.mode != Mode.SGX:
             return 2 * _AROUND_A_RUN_S
         return min(self.run_s(plan), _LONG_START_S)

@@ -1,16 +1,20 @@
-"""The outcome of a configuration that cannot be run here."""
+"""Figures that need no run: estimates, and provisional rows for someone who is waiting."""
 
+from collections.abc import Iterable, Sequence
+
+from exitcost.analysis.summaries import pick_rows, summarise
 from exitcost.analysis.summary import Summary
 from exitcost.core.counts import Served
 from exitcost.core.failure import Refused
+from exitcost.core.terms import RunKind
 from exitcost.estimation.estimate import estimate
 from exitcost.experiments.planning import RunPlan
-from exitcost.results.runs import Outcome
+from exitcost.results.runs import Outcome, RunRecord
 from exitcost.tracing.footprint import Footprint
 
 
 def estimated(each: RunPlan, footprint: Footprint, native: Summary) -> Outcome:
-    """From the trace and the native time."""
+    """Estimate a configuration that cannot run here, from the trace and the native time."""
     known = each.configuration
     # The trace holds the load that its client got through, which need not be the timed one.
     requests = known.facts.requests if native.throughput else None
@@ -27,3 +31,21 @@ def estimated(each: RunPlan, footprint: Footprint, native: Summary) -> Outcome:
         return guess
     served = Served(requests=requests, throughput=requests / guess.wall_s)
     return guess.model_copy(update={"served": served})
+
+
+def unstored(plan: RunPlan, outcome: Outcome, kind: RunKind = RunKind.RUN) -> RunRecord:
+    """Wrap an outcome as a record of the first round, without storing it."""
+    return RunRecord(plan.configuration, kind, 0, "", outcome)
+
+
+def provisional_rows(
+    plans: Sequence[RunPlan], runs: Iterable[RunRecord], footprint: Footprint
+) -> list[Summary]:
+    """Return a row for each plan that has a run or an estimate. The first plan is native."""
+    keys = dict.fromkeys(each.configuration.key for each in plans)
+    ours = [run for run in runs if run.configuration.key in keys]
+    if untimed := [each for each in plans if not (each.timed or each.skipped)]:
+        (native,) = pick_rows(ours, [plans[0].configuration.key])
+        ours += [unstored(p, estimated(p, footprint, native), RunKind.ESTIMATE) for p in untimed]
+    rows = {row.key: row for row in summarise(ours)}
+    return [rows[key] for key in keys if key in rows]

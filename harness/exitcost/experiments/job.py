@@ -28,18 +28,18 @@ class ManifestFile(BaseModel):
     command: list[str] = []
 
     def load(self) -> UserManifest:
-        """Read it for the Gramine on this machine."""
+        """Read the manifest for the Gramine on this machine."""
         return UserManifest.load(self.path, self.defines, self.command, find_gramine())
 
 
 class Job(BaseModel):
-    """Plain data, so that it can be sent to another machine."""
+    """What to measure. It is plain data, so that it can be sent to another machine."""
 
     workload: Workload
     variants: list[Variant]
     runs: int
     fewer_if_long: bool = False
-    """Whether `runs` is only the most, and the warm-up decides."""
+    """Whether `runs` is only an upper limit, so that long runs get fewer rounds."""
     targets: list[Target] = []
     """Rounds are added while one of these is too close to call."""
     any_row: bool = False
@@ -49,13 +49,13 @@ class Job(BaseModel):
     startup: bool = True
     """Whether to time start-up apart, which takes a second enclave for each variant."""
     for_real: bool = True
-    """Whether it gives the user's files their one run, as the last job of a command does."""
+    """Whether the job ends with the one run on the user's files, as a command's last job does."""
     optional: bool = False
     """Whether a missing program skips the job, rather than ending the command."""
 
 
 def run_job(job: Job, options: Options) -> list[Summary]:
-    """One row for each variant; none if the job is skipped."""
+    """Return one row for each variant, or no rows if the job is skipped."""
     if any(variant.profile for variant in job.variants):
         if options.sgx == "hardware":
             raise ExitcostError(
@@ -86,5 +86,5 @@ def run_job(job: Job, options: Options) -> list[Summary]:
 
 
 def last_for_real(jobs: Sequence[Job]) -> list[Job]:
-    """Jobs of one workload, which together leave the user's files as one run does."""
+    """Let only the last job of a workload make the one run on the user's files."""
     return [*(job.model_copy(update={"for_real": False}) for job in jobs[:-1]), *jobs[-1:]]

@@ -1,14 +1,13 @@
 """Opening a workload for measurement, and leaving everything as it was afterwards."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from exitcost.core.failure_log import ProgramError
 from exitcost.diagnosis.signs import telling_lines
 from exitcost.errors import ExitcostError
-from exitcost.execution.logs import failure_log
+from exitcost.execution.command import failure_log
 from exitcost.experiments.bench import Bench
 from exitcost.host.gramine import debug_gramine, find_gramine
 from exitcost.host.hyperfine import find_hyperfine
@@ -17,7 +16,7 @@ from exitcost.results.store import Store
 from exitcost.running.device import choose_device
 from exitcost.running.executor import Executor
 from exitcost.running.launcher import Toolchain
-from exitcost.running.program import learn_program
+from exitcost.running.program import Program, learn_program
 from exitcost.running.repairer import Repairer
 from exitcost.running.starting import StartingState, work_folder
 from exitcost.support.files import is_within
@@ -51,8 +50,10 @@ def _naming_log(workload: Workload, options: Options) -> Iterator[None]:
 
 
 @contextmanager
-def open_executor(workload: Workload, options: Options) -> Iterator[Executor]:
-    """Ready to run in private. If the block ends well, the user's files get their one real run."""
+def open_executor(
+    workload: Workload, options: Options, *, for_real: bool = True
+) -> Iterator[Executor]:
+    """Yield an executor. If the block ends well, the user's files get their one real run."""
 
     def waiting() -> None:
         options.note("Waiting for another exitcost that is using the same folder.")
@@ -64,18 +65,25 @@ def open_executor(workload: Workload, options: Options) -> Iterator[Executor]:
         stage_workload(workload, waiting) as staged,
         work_folder() as (folder, problem),
     ):
-        start = StartingState(
-            staged, folder, Store(options.out).own_paths(staged.directory), problem
-        )
-        executor = Executor(staged, start, options.note)
+        results = Store(options.out).own_paths(staged.directory)
+        start = StartingState(staged, folder, results, problem)
+        executor = Executor(staged, start, options.note, for_real=for_real)
         yield executor
-        if executor.owes_real_run and executor.changes_users_files:
+        if executor.owes_real_run:
             options.progress(f"{workload.name}: running it once on your own files")
             real = executor.run_for_real()
             if real.problem or real.exit_code != executor.native_exit_code:
                 log = failure_log(real, telling_lines(real), executor.staged.helper_mask)
                 what = options.with_log(f"exit code {real.exit_code}", f"{workload.name} real", log)
                 options.note(f"The one run on your own files ended otherwise, with {what}.")
+
+
+def _note_sealed_output(program: Program, sealed: Sequence[str], options: Options) -> None:
+    for path in program.reference.first.written:
+        if any(is_within(path, folder) for folder in sealed):
+            name = program.redactor.path(path)
+            options.note(f"{name} is in an encrypted or tmpfs mount, so it cannot be compared.")
+            return
 
 
 @contextmanager
@@ -87,30 +95,23 @@ def open_bench(
     for_real: bool = True,
     production: bool = False,
 ) -> Iterator[Bench]:
-    """The workload staged, traced and ready to be measured."""
+    """Stage and trace the workload, and yield a bench that is ready to measure it."""
     gramine = find_gramine()
     counter = debug_gramine(options.debug_gramine) if options.debug_gramine else None
     device = choose_device(options.sgx, gramine, options.profile)
     Store(options.out).check()
     toolchain = Toolchain(gramine, device, find_hyperfine(), counter)
-    with open_executor(workload, options) as executor:
-        manifest = manifest and manifest.for_workload(executor.staged)
+    with open_executor(workload, options, for_real=for_real) as executor:
         if manifest:
-            executor.staged = replace(executor.staged, manifest_variables=manifest.variables)
+            manifest = manifest.for_workload(executor.staged)
+            executor.use_manifest(manifest)
             for note in manifest.notes:
                 options.note(f"{manifest.path.name}: {note}")
-        executor.unseen += (sealed := manifest.sealed_folders() if manifest else [])
-        # A native run would put plain text among the files of an encrypted mount.
-        executor.owes_real_run = for_real and not (manifest and manifest.encrypts)
         options.progress(f"{workload.name}: watching a native run")
         program = learn_program(executor)
-        manifest = manifest and manifest.for_footprint(program.footprint)
-        unseen = (
-            p for p in program.reference.first.written if any(is_within(p, f) for f in sealed)
-        )
-        if path := next(unseen, None):
-            name = program.redactor.path(path)
-            options.note(f"{name} is in an encrypted or tmpfs mount, so it cannot be compared.")
+        if manifest:
+            _note_sealed_output(program, manifest.sealed_folders(), options)
+            manifest = manifest.for_footprint(program.footprint)
         if problem := strace_problem():
             options.note(f"The manifest is a guess, not traced: {problem}.")
         if code := program.reference.exit_code:

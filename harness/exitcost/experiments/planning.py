@@ -22,7 +22,7 @@ from exitcost.tracing.strace import strace_problem
 
 @dataclass(frozen=True)
 class RunPlan:
-    """`manifest` is the public form of its manifest, and `skipped` says why it cannot run here."""
+    """`manifest` is the public form of the manifest, and `skipped` says why it cannot run here."""
 
     variant: Variant
     configuration: Configuration
@@ -57,7 +57,7 @@ def _skipped(mode: Mode, toolchain: Toolchain) -> str | None:
 
 
 def _workload_key(program: Program, cpus: frozenset[int] | None) -> str:
-    """The program's key, without any of the files that it reads."""
+    """Hash the workload as the program's key does, but without the files that it reads."""
     staged = program.staged
     definition = [staged.workload.model_dump(), {**staged.env, "PWD": None}, sorted(cpus or ())]
     piped = str(staged.piped) if staged.piped else None
@@ -67,26 +67,22 @@ def _workload_key(program: Program, cpus: frozenset[int] | None) -> str:
 def plan(
     program: Program, launcher: Launcher, variant: Variant, stage: str, cpus: frozenset[int] | None
 ) -> RunPlan:
-    """With the manifest as it stands."""
-    mode, toolchain, staged, host = (
-        variant.mode,
-        launcher.toolchain,
-        program.staged,
-        describe_host(),
-    )
+    """Describe a variant, with the manifest as it has been repaired so far."""
+    mode, toolchain = variant.mode, launcher.toolchain
+    staged, host = program.staged, describe_host()
     footprint, command = program.footprint, staged.workload.command
     native, skipped = mode == Mode.NATIVE, _skipped(mode, toolchain)
     gramine = None if native else toolchain.gramine
     device = toolchain.device_for(variant) if mode == Mode.SGX else None
     settings = launcher.settings(variant)
     text = "" if native or skipped else launcher.source.text(settings)
-    privacy = program.redactor
-    public_text = privacy.manifest(text) if text else ""
-    public = privacy.settings(settings)
+    public_text = program.redactor.manifest(text) if text else ""
+    public = program.redactor.settings(settings)
     protection = Protection() if native else launcher.source.protection(settings, footprint)
     series = series_key(program.key, host.to_json(), cpus)
     platform = [gramine and gramine.key, device and device.key, text and launcher.source.files_key]
-    platform += [toolchain.counter.key] if device and toolchain.counter else []
+    if device and toolchain.counter:
+        platform.append(toolchain.counter.key)
     configuration = Configuration(
         app=staged.workload.name,
         mode=mode,
@@ -95,7 +91,7 @@ def plan(
         config=config_key(series, mode, text, platform),
         stage=stage,
         rehearsed=bool(device and device.rehearsed),
-        command=privacy.text(command if isinstance(command, str) else shlex.join(command)),
+        command=program.redactor.text(command if isinstance(command, str) else shlex.join(command)),
         workload=_workload_key(program, cpus),
         native_exit_code=program.reference.exit_code,
         accepts_any_exit_code=staged.workload.exit_code == "any",

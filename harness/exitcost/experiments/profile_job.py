@@ -1,4 +1,4 @@
-"""Finding who causes a workload's cost, as plain data that can be sent to another machine."""
+"""Finding what causes a workload's cost. The job is plain data, so another machine can do it."""
 
 from pathlib import Path
 
@@ -28,7 +28,7 @@ from exitcost.workloads.model import Workload
 
 
 class ProfileJob(BaseModel):
-    """One run in the enclave, which is judged like any other, and never timed."""
+    """Profiles one run in the enclave. The run is judged like any other, but never timed."""
 
     workload: Workload
     settings: Settings
@@ -36,7 +36,7 @@ class ProfileJob(BaseModel):
     perf: bool = False
 
     def perform(self, options: Options, folder: Path) -> Profiled:
-        """It leaves nothing in `folder`."""
+        """Take the profile. Unlike other jobs, this one leaves nothing in `folder`."""
         manifest = self.manifest.load() if self.manifest else None
         if self.perf:
             require_perf()
@@ -59,13 +59,13 @@ class ProfileJob(BaseModel):
             if self.perf:
                 options.progress(f"{name}: recording with perf")
                 sampled += perf_attributions(bench.repairer, self.settings, stages, options)
-            privacy = program.redactor
+            redactor = program.redactor
             return Profiled(
                 name,
                 known.basis,
                 str(program.staged.directory),
-                privacy.attribution(found),
-                summarise_profile(found, program.footprint.whole.files, privacy.path),
-                {privacy.text(command): life for command, life in stages.items()},
-                list(map(privacy.attribution, sampled)),
+                redactor.attribution(found),
+                summarise_profile(found, program.footprint.whole.files, redactor.path),
+                {redactor.text(command): life for command, life in stages.items()},
+                list(map(redactor.attribution, sampled)),
             )

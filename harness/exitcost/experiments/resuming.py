@@ -20,13 +20,13 @@ def _rate(outcome: Outcome) -> float | None:
 
 
 def _cost_s(outcome: Outcome) -> float:
-    """What a slowdown divides by: the time of one request if it is known, or else of the run."""
+    """Return the time of one request if it is known, or else that of the whole run."""
     rate = _rate(outcome)
     return 1 / rate if rate else outcome.wall_s or 0
 
 
 def agree(stored: Sequence[Outcome], fresh: Sequence[Outcome]) -> bool:
-    """Whether the fresh median is in the middle half of the stored runs, or within 10% of it."""
+    """Tell whether the fresh median is within 10% of the middle half of the stored runs."""
     costs, quarter = sorted(map(_cost_s, stored)), len(stored) // 4
     jitter_s = 0 if _rate(fresh[0]) else _JITTER_S
     low, high = costs[quarter] / _TOLERANCE, costs[-1 - quarter] * _TOLERANCE
@@ -46,7 +46,7 @@ class Resumption:
         self._fresh: list[Outcome] = []
 
     def stage_for(self, native: RunPlan, runner: Runner) -> str:
-        """The stage that this command's runs go to, in place of that of `native`."""
+        """Return the stage for this command's runs: that of the stored runs, or a new attempt."""
         first_stage = native.configuration.first_stage
         if first_stage not in self._stages:
             self._stages[first_stage] = self._choose(native, runner)
@@ -84,7 +84,7 @@ class Resumption:
         return stage_name(now.first_stage, attempt + 1)
 
     def _still_hold(self, stored: Sequence[RunRecord], native: RunPlan, runner: Runner) -> bool:
-        """The fresh runs serve every stage of the command."""
+        """Check the stored runs against fresh ones, which all stages of the command share."""
         now, outcomes = native.configuration, [run.outcome for run in stored]
         if (stored[0].configuration.native_exit_code or 0) != now.native_exit_code:
             return False

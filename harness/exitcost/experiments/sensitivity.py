@@ -18,7 +18,7 @@ _REPEATED_IN_ROUNDS = {RunKind.SPEED: 10, RunKind.STORE_BYPASS: 10, RunKind.MEMO
 
 
 class Sensitivity:
-    """Each kind is run after the first round, and after later ones while there is time for it."""
+    """Makes each kind of run after the first round, and after later ones while there is time."""
 
     def __init__(self, runner: Runner, native: RunPlan, writer: RunWriter, began: float) -> None:
         self._runner, self._native, self._writer = runner, native, writer
@@ -49,20 +49,24 @@ class Sensitivity:
         return self._took_s.get(kind, 0) <= self._room_s()
 
     def left_s(self, rounds: range, native_s: float, others_s: float) -> float:
-        """About what it will add to these rounds, whose own runs take `others_s`."""
+        """Estimate the seconds that this adds to the rounds, whose own runs take `others_s`."""
         first_s = all_s = 0.0
         for kind in self._kinds:
             each_s = self._took_s.get(kind, _PROBES_S if kind == RunKind.SPEED else native_s)
             due = range(rounds.start, min(rounds.stop, _REPEATED_IN_ROUNDS[kind]))
             all_s += each_s * self._writer.missing(self._native, kind, due)
-            first_s += each_s * (0 in due and not self._writer.has(self._native, kind, 0))
+            if 0 in due and not self._writer.has(self._native, kind, 0):
+                first_s += each_s
         return max(first_s, min(all_s, self._room_s() + _BUDGET * others_s))
 
     def after_round(self, number: int, resumed: bool) -> None:
-        """A `resumed` round is one that the store had already."""
-        for kind in list(self._kinds)[:: -1 if number % 2 else 1]:  # each gets its turn first
+        """Make the runs that are due. A `resumed` round is one that the store had already."""
+        kinds = list(self._kinds)
+        if number % 2 == 1:  # so that the same kind does not always use up the time
+            kinds.reverse()
+        for kind in kinds:
             again = number < _REPEATED_IN_ROUNDS[kind] and not resumed and self._affordable(kind)
-            if (again or not number) and not self._writer.has(self._native, kind, number):
+            if (again or number == 0) and not self._writer.has(self._native, kind, number):
                 began = time.monotonic()
                 outcome = self._kinds[kind]()
                 self._took_s[kind] = took_s = time.monotonic() - began

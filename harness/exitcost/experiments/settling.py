@@ -23,7 +23,7 @@ MOST_ADDED_S = 600
 def rows_in_doubt(
     targets: Sequence[Target], rows: Sequence[Summary], *, any_row: bool = False
 ) -> list[Summary]:
-    """The SGX rows whose further runs can still change the exit code."""
+    """Return the SGX rows whose further runs can still change the exit code."""
     verdicts = judge_all(targets, [row for row in rows if row.mode == Mode.SGX])
     if exit_code(verdicts, any_row=any_row) != ExitCode.CANNOT_TELL:
         return []
@@ -33,7 +33,7 @@ def rows_in_doubt(
 
 
 def _run_s(row: Summary) -> float:
-    """The time of a server's run does not include its start."""
+    """Return the length of one run, including a server's start, which its figure leaves out."""
     start_s = row.startup_s if row.facts.server else None
     return (row.median_s or 0) + (start_s or 0)
 
@@ -47,7 +47,7 @@ def settle(
     *,
     any_row: bool = False,
 ) -> list[Summary]:
-    """The `rows` of `variants` again, after the further rounds that the targets called for."""
+    """Add the rounds that the targets call for, and return the `rows` of `variants` anew."""
     keys, deadline = [row.key for row in rows], time.monotonic() + MOST_ADDED_S
     variant_of = dict(zip(keys, variants, strict=True))
     startup = any(target.figure == "startup" for target in targets)

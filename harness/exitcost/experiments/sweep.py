@@ -24,19 +24,19 @@ ASSUMED_RUN_S = 1.0
 
 
 def split_point(workload: Workload, point: Point) -> tuple[Workload, Settings]:
-    """The workload with the point's knobs, and the point's settings."""
+    """Return the workload with the point's knobs, and the point's manifest settings."""
     knobs = {k: v for k, v in point.items() if k in workload.knobs and not isinstance(v, list)}
     settings = checked_settings({key: value for key, value in point.items() if key not in knobs})
     return workload.with_knobs(knobs), settings
 
 
 def points(axes: Axes) -> Iterator[Point]:
-    """Every combination."""
+    """Yield every combination of the axes' values."""
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
 def axes_to_sweep(workload: Workload, given: Axes) -> Axes:
-    """The default grid if nothing is swept. A load curve gets Exitless beside the plain enclave."""
+    """Add the default grid if nothing is swept, and add Exitless to a load curve."""
     swept = [key for key, values in given.items() if len(values) > 1]
     if not (swept or given.keys() & DEFAULT_AXES.keys()):
         return {**DEFAULT_AXES, **given}
@@ -55,7 +55,7 @@ def plan_grid(
     fewer_if_long: bool = False,
     targets: Sequence[Target] = (),
 ) -> list[Job]:
-    """One job for each combination of knobs, since each has its own inputs and baseline."""
+    """Return a job for each combination of knobs, since each has its own inputs and baseline."""
     if (size := math.prod(map(len, axes.values()))) > MAX_POINTS:
         raise ExitcostError(
             f"The grid has {size:,} points, over the limit of {MAX_POINTS:,}. Split it."
@@ -86,7 +86,7 @@ def plan_grid(
 
 
 def expected_seconds(jobs: Sequence[Job], profile: MachineProfile) -> float:
-    """A rough length. Nothing has been run, so the program is taken to need ASSUMED_RUN_S."""
+    """Guess how long the jobs take. Nothing has run yet, so a run is given ASSUMED_RUN_S."""
     total, free = 0.0, load_machine_profile("none")
     for job, variant in ((each, v) for each in jobs for v in each.variants):
         total += job.runs * ASSUMED_RUN_S

@@ -15,7 +15,7 @@ from exitcost.results.store import Store
 
 
 class RunWriter:
-    """Knows what the store had when it was made. `rounds` is the count, if it was chosen."""
+    """Stores runs, and knows those that the store had before. `rounds` is any chosen count."""
 
     def __init__(self, options: Options) -> None:
         self._store, self._options = Store(options.out), options
@@ -29,20 +29,20 @@ class RunWriter:
                     self._chosen[run.configuration.key] = run.outcome.chosen_rounds
 
     def runs(self) -> Iterator[RunRecord]:
-        """All that the store has now."""
+        """Yield all the runs that the store has now."""
         return self._store.records()
 
     def has(self, plan: RunPlan, kind: RunKind, number: int) -> bool:
-        """Whether this run need not be repeated."""
+        """Tell whether this run was stored earlier, and so need not be repeated."""
         return (kind, number) in self._finished[plan.configuration.key]
 
     def missing(self, plan: RunPlan, kind: RunKind, rounds: range) -> int:
-        """How many of these rounds it has yet to run in."""
+        """Count the rounds in which this plan has yet to run."""
         done = self._finished[plan.configuration.key]
-        return len(rounds) - sum(its == kind and number in rounds for its, number in done)
+        return len(rounds) - sum(1 for its, number in done if its == kind and number in rounds)
 
     def chosen_rounds(self, plans: Sequence[RunPlan]) -> int | None:
-        """The count that an earlier command chose for all of these, which a resume keeps to."""
+        """Return the count of rounds that an earlier command chose for all these plans, if any."""
         return min(self._chosen.get(plan.configuration.key, 0) for plan in plans) or None
 
     def add(self, plan: RunPlan, kind: RunKind, number: int, outcome: Outcome) -> None:
@@ -61,5 +61,5 @@ class RunWriter:
         self._options.stored(run)
 
     def rows(self, plans: Sequence[RunPlan]) -> list[Summary]:
-        """One for each plan."""
+        """Summarise the stored runs as one row for each plan."""
         return pick_rows(self.runs(), [plan.configuration.key for plan in plans])

@@ -22,49 +22,49 @@ SgxChoice = Literal["auto", "hardware", "emulator", "rehearsal", "estimate"]
 
 @dataclass(frozen=True)
 class Device:
-    """The environment is all that tells a run on the emulator from one on hardware."""
+    """Where enclaves run. Only the environment tells an emulated run from one on hardware."""
 
     evidence: Evidence
     profile: MachineProfile
     reason: str | None = None
-    """Why nothing better can be had, unless that is only for want of an SGX machine."""
+    """Why no better evidence can be had, unless the machine simply has no SGX."""
     rehearsed: bool = False
-    """The emulator, standing in for hardware: it keeps no counts."""
+    """Whether the emulator stands in for hardware, in which case it keeps no counts."""
     exinfo: bool = True
 
     @property
     def as_hardware(self) -> bool:
-        """Whether a run on it tells nothing but its time."""
+        """Whether a run on this device gives its time and no counts."""
         return self.evidence == Evidence.MEASURED or self.rehearsed
 
     def fitted(self, derived: Settings) -> Settings:
-        """Without EXINFO, a program can handle its own faults only if it need not know where."""
+        """Replace EXINFO on a CPU that lacks it. The program then gets no fault's address."""
         if self.exinfo or not derived.get(EXINFO):
             return derived
         return Settings({k: v for k, v in derived.items() if k != EXINFO} | {BLIND_FAULTS: True})
 
     def check(self, settings: Settings) -> None:
-        """Refuse what the driver would refuse with no more than an errno."""
+        """Refuse, with a reason, the settings that the driver would refuse with only an errno."""
         if settings.get(EXINFO) and not self.exinfo:
             cause = f"this CPU has no EXINFO; set {EXINFO} = false, and {BLIND_FAULTS} if need be"
             raise Refused(cause, FailureKind.MACHINE)
 
     def environment(self, env: Mapping[str, str], folder: Path) -> dict[str, str]:
-        """`env` for a run whose counts, if any, go to `folder`."""
+        """Add to `env` what the emulator needs to write its counts into `folder`."""
         if self.evidence == Evidence.EMULATED:
             return emulated_environment(env, self.profile, folder, counted=not self.rehearsed)
         return dict(env)
 
     @property
     def key(self) -> object:
-        """What must stay the same for runs to be pooled. Hardware's counts go by the profile."""
+        """All that must stay the same for runs to be pooled. The profile affects counts too."""
         build = emulator_library().parent.name if self.evidence == Evidence.EMULATED else None
         known = (self.evidence, build, self.profile.numbers(exclude_defaults=True))
         return (*known, "rehearsed") if self.rehearsed else known
 
 
 def cannot_emulate(machine: HostSurvey | None = None) -> str | None:
-    """Why the emulator is not available, if it is not."""
+    """Return the reason why the emulator is not available, or None if it is."""
     lacking = None if find_compiler() else "the emulator needs a C compiler"
     return emulator_obstacle(machine or read_machine()) or lacking
 
@@ -75,22 +75,21 @@ def choose_device(
     profile: MachineProfile,
     machine: HostSurvey | None = None,
 ) -> Device:
-    """The best evidence that the machine, or else this one, can give, unless the user chose."""
+    """Return the device that the user chose, or else the one with the best evidence."""
     if choice == "estimate":
         return Device(Evidence.ESTIMATED, profile)
     machine = machine or read_machine()
     absent = None if gramine and gramine.supports("sgx") else MISSING
-    obstacle, no_emulator = hardware_obstacle(machine), absent or cannot_emulate(machine)
-    if choice in ("auto", "hardware") and not (absent or obstacle):
+    obstacle = hardware_obstacle(machine)
+    no_hardware, no_emulator = absent or obstacle, absent or cannot_emulate(machine)
+    if choice in ("auto", "hardware") and not no_hardware:
         return Device(Evidence.MEASURED, profile_for(machine, profile), exinfo=machine.exinfo)
-    if choice != "auto" and (
-        problem := absent or obstacle if choice == "hardware" else no_emulator
-    ):
-        name = "hardware" if choice == "hardware" else "emulator"
-        raise ExitcostError(f"Cannot use the SGX {name}: {problem}. See `exitcost doctor`.")
+    if choice == "hardware":
+        raise ExitcostError(f"Cannot use the SGX hardware: {no_hardware}. See `exitcost doctor`.")
+    if choice != "auto" and no_emulator:
+        raise ExitcostError(f"Cannot use the SGX emulator: {no_emulator}. See `exitcost doctor`.")
     unused = str(obstacle) if choice == "auto" and obstacle and obstacle.removable else None
     if no_emulator:
-        return Device(
-            Evidence.ESTIMATED, profile, "; and ".join(filter(None, [unused, no_emulator]))
-        )
+        reason = f"{unused}; and {no_emulator}" if unused else no_emulator
+        return Device(Evidence.ESTIMATED, profile, reason)
     return Device(Evidence.EMULATED, profile, unused, rehearsed=choice == "rehearsal")

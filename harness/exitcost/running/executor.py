@@ -4,30 +4,31 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from exitcost.clients import UnreadableReport, parse_metrics
 from exitcost.comparison import Output
-from exitcost.execution.command import Execution, Launch, with_stdin
+from exitcost.execution.command import Execution, Launch, run_command
 from exitcost.manifests.encrypted import EncryptedFiles
-from exitcost.running.loads import load_of
 from exitcost.running.starting import RunLocation, StartingState
 from exitcost.running.twins import FORCED_MODE, Twins
+from exitcost.services.server import ServerLoad
 from exitcost.support.elf import first_bytes
 from exitcost.support.files import digest, is_within, require_space
 from exitcost.support.sizes import MIB
 from exitcost.support.tree import FOLDER, NOTHING, Entry
+from exitcost.user_manifests.source import UserManifest
 from exitcost.workloads.staging import StagedWorkload
 
 SGX_PERF_DATA = re.compile(r"/sgx-perf-\d+(-\d+)?\.data$")
-"""What Gramine's sgx.profile writes beside the program's own files."""
+"""Matches the files that Gramine's sgx.profile writes beside the program's own."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """`written` are all the files that it wrote, and `locate` finds any path as it left it."""
+    """One finished run. `written` has all files that it wrote, and `locate` finds any path."""
 
     execution: Execution
     output: Output
@@ -36,7 +37,7 @@ class Run:
 
 
 def _without_contents_of_removed(entries: Mapping[str, Entry]) -> dict[str, Entry]:
-    """A folder that is gone stands for all that was in it."""
+    """Leave out what was in a removed folder, as the folder's entry says that already."""
     gone = {path for path, entry in entries.items() if entry.kind != FOLDER}
     return {
         path: entry
@@ -45,53 +46,102 @@ def _without_contents_of_removed(entries: Mapping[str, Entry]) -> dict[str, Entr
     }
 
 
+def _with_stdin(staged: StagedWorkload, argv: Sequence[str]) -> list[str]:
+    """hyperfine 1.15 cannot redirect standard input, so a shell does, the same in every mode."""
+    if not staged.stdin:
+        return list(argv)
+    script = '/bin/cat "$0" | "$@"' if staged.piped else 'exec "$@" <"$0"'
+    return ["/bin/sh", "-c", script, staged.stdin, *argv]
+
+
 class Executor:
-    """The same for native runs and those under Gramine. Files in `unseen` are not compared."""
+    """Runs a workload, natively or under Gramine, from the same starting state every time.
+
+    It owns the staged workload, and adds to it what the first native runs reveal.
+    """
 
     def __init__(
-        self, staged: StagedWorkload, start: StartingState, note: Callable[[str], None]
+        self,
+        staged: StagedWorkload,
+        start: StartingState,
+        note: Callable[[str], None],
+        *,
+        for_real: bool = True,
     ) -> None:
-        self.note = note
-        self.staged, self.start, self.load = staged, start, load_of(staged)
-        self.unseen = [str(staged.tmpfs)] if staged.tmpfs else []
-        self.owes_real_run = True
-        self.changes_users_files = False
+        self._staged, self.start, self.note = staged, start, note
+        server = staged.workload.server
+        self._server = ServerLoad(staged, server) if server else None
+        self._not_compared = [str(staged.tmpfs)] if staged.tmpfs else []
+        self._for_real = for_real
+        self._changes_users_files = False
         self.native_exit_code: int | None = None
 
+    @property
+    def staged(self) -> StagedWorkload:
+        """The workload with all that is known of it so far."""
+        return self._staged
+
+    @property
+    def owes_real_run(self) -> bool:
+        """Whether the program has yet to run once on the user's own files."""
+        return self._for_real and self._changes_users_files
+
+    def feed(self, piped: Path | None) -> None:
+        """Pipe this file into every later run, or give those runs no input if it is None."""
+        workload = self._staged.workload
+        if not piped:
+            workload = workload.model_copy(update={"stdin": None})
+        self._staged = replace(self._staged, workload=workload, piped=piped)
+
+    def pass_through(self, names: Iterable[str]) -> None:
+        """Give every later run these variables of the host as well."""
+        self._staged = self._staged.passing(names)
+
+    def use_manifest(self, manifest: UserManifest) -> None:
+        """Take account of the variables and the mounts of the user's own manifest."""
+        self._staged = replace(self._staged, manifest_variables=manifest.variables)
+        self._not_compared += manifest.sealed_folders()
+        if manifest.encrypts:  # a native run would put plain text among the encrypted files
+            self._for_real = False
+
     def new_folder(self) -> Path:
-        """An empty one, for the streams, counts and files of one run."""
+        """Make an empty folder for the streams, counts and files of one run."""
         return Path(tempfile.mkdtemp(dir=self.start.folder))
 
     def _compared(self, changed: Iterable[str]) -> dict[str, str]:
-        """The name to show for those that the workload names, or else for all of a command's."""
+        """Map each path to compare to its name. A workload's `outputs` narrow the choice."""
         staged, workload = self.staged, self.staged.workload
         paths = {
             p for p in changed if "/__pycache__/" not in f"{p}/" and not SGX_PERF_DATA.search(p)
         }
         if workload.metrics:
             paths -= {staged.path(workload.metrics)}
-        if workload.outputs is not None or not self.load.ends_by_itself:
+        if workload.outputs is not None or self._server:
             named = [staged.path(name) for name in workload.outputs or []]
             paths &= {*named, *map(os.path.realpath, named)}
-        seen = (path for path in paths if not any(is_within(path, f) for f in self.unseen))
+        seen = (path for path in paths if not any(is_within(path, f) for f in self._not_compared))
         return {path: os.path.relpath(path, staged.directory) for path in seen}
 
-    def _execute(self, launch: Launch, folder: Path, site: RunLocation) -> Execution:
-        argv = with_stdin(self.staged, launch.argv)
-        return self.load.run(replace(launch, argv=argv, namespaces=site.namespaces), folder)
+    def _execute(self, launch: Launch, folder: Path, location: RunLocation) -> Execution:
+        argv = _with_stdin(self.staged, launch.argv)
+        launch = replace(launch, argv=argv, namespaces=location.namespaces)
+        if self._server:
+            return self._server.run(launch, folder)
+        return run_command(launch, launch.directory or self.staged.directory, folder)
 
     def run(self, launch: Launch, folder: Path, encrypted: EncryptedFiles | None = None) -> Run:
-        """What it wrote stays in `folder`. With `encrypted`, files are read back through that."""
+        """Run once, and keep what it wrote in `folder`. Any `encrypted` files are decrypted."""
         staged = self.staged
-        with self.start.site(folder, [encrypted.folder] if encrypted else []) as site:
+        with self.start.location(folder, [encrypted.folder] if encrypted else []) as location:
             twins = Twins(encrypted) if encrypted else None
-            execution = self._execute(launch, folder, site)
-            changes = site.changes()
+            execution = self._execute(launch, folder, location)
+            changes = location.changes()
         written, entries = dict(changes.written), dict(changes.entries)
-        for place in (folder, staged.directory)[: 1 + bool(staged.inputs)]:
-            require_space(place)  # or a run that was cut short would count
+        require_space(folder)  # or a run that a full disk cut short would count
+        if staged.inputs:
+            require_space(staged.directory)
         if launch.native:
-            self.changes_users_files |= changes.needs_real_run
+            self._changes_users_files |= changes.needs_real_run
             self.native_exit_code = execution.exit_code
         for path in [path for path, place in written.items() if path == str(place)]:
             written[path] = Path(shutil.move(path, folder / f"file-{digest(path)}"))
@@ -101,19 +151,19 @@ class Executor:
 
         def locate(name: str) -> str:
             path = os.path.normpath(staged.directory / name)
-            return str(written.get(path) or site.locate(path))
+            return str(written.get(path) or location.locate(path))
 
-        if staged.workload.metrics and (
-            metrics := written.get(staged.path(staged.workload.metrics))
-        ):
+        metrics = staged.workload.metrics and written.get(staged.path(staged.workload.metrics))
+        if metrics:
             try:
                 execution.metrics |= parse_metrics(first_bytes(metrics, MIB))
             except UnreadableReport as error:
                 execution.problem = execution.problem or str(error)
-        self.load.interpret(execution, launch)
-        # A server's log is no result.
-        stderr = execution.stderr if self.load.ends_by_itself else folder / "nothing"
-        stderr.touch()
+        stderr = execution.stderr
+        if self._server:
+            self._server.interpret(execution, launch)
+            stderr = folder / "nothing"  # a server's log is no result
+            stderr.touch()
         entries = _without_contents_of_removed(entries)
         names = self._compared({*written, *entries} - self.start.temporary_homes())
         output = Output(
@@ -130,11 +180,11 @@ class Executor:
         return Launch(self.staged.argv, env, self.staged.workload.timeout)
 
     def run_natively(self, env: Mapping[str, str]) -> Run:
-        """Not through hyperfine."""
+        """Run the native command with this environment, without timing it with hyperfine."""
         return self.run(self._native(env), self.new_folder())
 
     def run_for_real(self) -> Execution:
-        """Among the user's own files, with their whole environment."""
+        """Run the command on the user's own files, with the user's whole environment."""
         launch = self._native(self.staged.helper_environment)
         with self.start.without_results():
-            return self._execute(launch, self.new_folder(), self.start.real_site())
+            return self._execute(launch, self.new_folder(), self.start.real_location())

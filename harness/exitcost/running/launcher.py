@@ -1,4 +1,4 @@
-"""From a mode and its settings to a command that can be started."""
+"""Turning a mode and its settings into a command that can be started."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -29,38 +29,38 @@ class Variant:
     mode: Mode
     settings: Settings = NO_SETTINGS
     profile: MachineProfile | None = field(default=None, hash=False)
-    """In place of the device's own, where machines are compared."""
+    """Replaces the device's own profile when several machines are compared."""
 
 
 def variants_of(
     modes: Iterable[Mode], settings: Settings, profiles: Sequence[MachineProfile]
 ) -> list[Variant]:
-    """One for each mode, and in SGX one for each profile."""
+    """Return a variant for each mode. With several profiles, SGX gets one for each."""
     return [
         Variant(mode, settings, profile)
         for mode in modes
-        for profile in (profiles if mode == Mode.SGX and profiles[1:] else [None])
+        for profile in (profiles if mode == Mode.SGX and len(profiles) > 1 else [None])
     ]
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    """What a workload is run and timed with."""
+    """The tools that run and time a workload."""
 
     gramine: Gramine | None
     device: Device
     timer: Hyperfine
     counter: Gramine | None = None
-    """A second installation, whose own statistics give the counts."""
+    """A second Gramine, whose own statistics give the counts."""
 
     def device_for(self, variant: Variant) -> Device:
-        """With the variant's profile."""
+        """Return the device, with the variant's profile if it has one."""
         return replace(self.device, profile=variant.profile or self.device.profile)
 
 
 @dataclass(frozen=True)
 class Launcher:
-    """For one manifest, whose own settings are `base`."""
+    """Builds and starts the enclaves of one manifest, whose own settings are `base`."""
 
     staged: StagedWorkload
     source: ManifestSource
@@ -71,7 +71,7 @@ class Launcher:
     _enclaves: dict[tuple[str, bool], Path] = field(default_factory=dict, init=False)
 
     def settings(self, variant: Variant) -> Settings:
-        """Every setting in force. gramine-direct runs once for all values of an SGX setting."""
+        """Return the settings in force. gramine-direct gets none of those that only SGX reads."""
         if variant.mode == Mode.NATIVE:
             return NO_SETTINGS
         settings = self.base | variant.settings
@@ -98,12 +98,12 @@ class Launcher:
         return [gramine.tool(variant.mode), str(self._enclaves[text, sign]), *arguments]
 
     def build_ahead(self, variant: Variant, idle: bool) -> None:
-        """Build an enclave before its runs, which will report any refusal."""
+        """Build an enclave before its runs. If it is refused, the runs will report that."""
         with contextlib.suppress(Refused):
             self._argv(variant, idle)
 
     def launch(self, variant: Variant, folder: Path, timeout: float, idle: bool = False) -> Launch:
-        """Counts, if there are any, go to `folder`. May be refused."""
+        """Prepare a run whose counts go to `folder`. Raise Refused if the manifest cannot work."""
         env, argv = self.staged.environment, self._argv(variant, idle)
         if variant.mode != Mode.NATIVE:
             env.pop("LD_PRELOAD", None)  # the manifest has it, for the program and not the loader

@@ -1,4 +1,4 @@
-"""Proving that a failure follows from a missing system call: a native run without it fails too."""
+"""Proving that a missing system call causes a failure, by denying it to a native run."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ _MOST_SUSPECTS = 5
 
 @dataclass(frozen=True)
 class _RunWithoutCalls:
-    """`refused` are the calls that it made in vain, the latest first."""
+    """A native run that was denied some calls. `refused` has those it tried, the latest first."""
 
     failed: bool
     exit_code: int | None
@@ -26,7 +26,7 @@ class _RunWithoutCalls:
 
 
 class MissingCallFinder:
-    """Native runs in which some calls give ENOSYS. Each is made once, for all modes."""
+    """Makes native runs in which some calls give ENOSYS. All modes share these runs."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -60,8 +60,8 @@ class MissingCallFinder:
             self._trials[calls] = self._run(calls)
         return self._trials[calls]
 
-    def culprits(self, failure: Failure, mocked: Collection[str] = ()) -> list[str] | None:
-        """The missing calls without which it ends as in `failure`; None if we cannot tell."""
+    def needed_calls(self, failure: Failure, mocked: Collection[str] = ()) -> list[str] | None:
+        """Return the missing calls that cause the failure, or None if we cannot tell."""
         if strace_problem():
             return None
         missing = MISSING - set(mocked)
@@ -73,4 +73,6 @@ class MissingCallFinder:
             if self._without(family & missing).ends_as(failure):
                 return [call for call in reversed(whole.refused) if call in family]
         # It may fail under any tracer, or now and then.
-        return [] if self._without(frozenset()).failed else likely or sorted(whole.refused)
+        if self._without(frozenset()).failed:
+            return []
+        return likely or sorted(whole.refused)

@@ -7,12 +7,11 @@ from dataclasses import replace
 from exitcost.core.failure_log import ProgramError
 from exitcost.diagnosis.signs import exit_failure, telling_lines
 from exitcost.errors import ExitcostError
-from exitcost.execution.command import Execution, Launch
-from exitcost.execution.logs import failure_log
+from exitcost.execution.command import Execution, Launch, failure_log
 from exitcost.running.executor import Executor, Run
 from exitcost.running.redactor import Redactor
 from exitcost.running.reference import Reference
-from exitcost.running.variables import further_variables, with_named_variables
+from exitcost.running.variables import further_variables
 from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.observer import read_trace
 from exitcost.tracing.strace import inherited_pipes, require_whole, strace_command, strace_problem
@@ -26,24 +25,24 @@ def _native_error(cause: str, remedy: str, run: Execution, staged: StagedWorkloa
 
 
 def require_success(staged: StagedWorkload, run: Execution, first: Run | None = None) -> None:
-    """A native run must end as the workload says, or as the `first` one did."""
+    """Raise unless a native run ended as the workload says, or as the `first` one did."""
     workload = staged.workload
     code, wanted = run.exit_code, first.execution.exit_code if first else workload.exit_code
-    if (
-        code is not None
-        and (code == wanted or (wanted == "any" and code < 126))
-        and not run.problem
-    ):
+    as_wanted = code is not None and (code == wanted or (wanted == "any" and code < 126))
+    if as_wanted and not run.problem:
         return
-    what = f"no end after {workload.timeout:g} s"
-    what += f", with {staged.mask(run.still_running)} still running" if run.still_running else ""
-    fix = "If it needs longer, raise --timeout; a server needs --client."
-    if code is not None:
+    if code is None:
+        what = f"no end after {workload.timeout:g} s"
+        if run.still_running:
+            what += f", with {staged.mask(run.still_running)} still running"
+        fix = "If it needs longer, raise --timeout; a server needs --client."
+    else:
         what = exit_failure(code).cause
         fix = "Make it work without exitcost first." if code else "Correct that and run again."
     if first:
         fix = "It worked once: if it changes more than files, give a --prepare that undoes that."
-    what = "; ".join(filter(None, [run.problem, what if code != 0 or not run.problem else None]))
+    if run.problem:
+        what = run.problem if code == 0 else f"{run.problem}; {what}"
     raise _native_error(f"{workload.name} failed natively ({what})", fix, run, staged)
 
 
@@ -65,7 +64,8 @@ def _traced_run(executor: Executor) -> tuple[Footprint, Run]:
     require_whole(log)
     streams = filter(None, [execution.stdout, execution.stderr, staged.stdin])
     real = [os.path.realpath(path) for path in map(str, streams)]
-    real += inherited_pipes(log) if staged.piped else []
+    if staged.piped:
+        real += inherited_pipes(log)
     window = [reading["bytes"] for reading in execution.window or ()]
     footprint = read_trace(log, staged.directory, real, window, run.locate)
     log.unlink()
@@ -80,21 +80,22 @@ def _reads_input(footprint: Footprint) -> bool:
 
 
 def trace(executor: Executor) -> tuple[Footprint, Run]:
-    """With the user's whole environment. Piped input is taken only if the program reads any."""
+    """Watch a run that has the user's whole environment. Take piped input only if it reads any."""
     staged, workload, traced = executor.staged, executor.staged.workload, None
     staged.entry()
     if workload.stdin == PIPED:
         (copy := executor.new_folder() / "stdin").touch()
-        executor.staged = replace(staged, piped=copy)
+        executor.feed(copy)
         if not (executor.start.problem or strace_problem()):  # then a trial run can tell
             traced = _traced_run(executor)
-        if _reads_input(traced[0]) if traced else has_arrived():
+        wants_input = _reads_input(traced[0]) if traced else has_arrived()
+        if wants_input:
             if not has_arrived():
                 executor.note("Waiting for standard input, which the program reads.")
             copy_piped_input(copy, workload.timeout)
             traced = None
         else:
-            executor.staged = replace(staged, workload=workload.model_copy(update={"stdin": None}))
+            executor.feed(None)
     elif staged.stdin and not os.path.isfile(staged.stdin):
         raise ExitcostError(f"The standard input {staged.stdin} is not a file. Check the path.")
     footprint, run = traced or _traced_run(executor)
@@ -102,18 +103,18 @@ def trace(executor: Executor) -> tuple[Footprint, Run]:
     return footprint, run
 
 
-def learn_reference(executor: Executor, footprint: Footprint, first: Run | None) -> Reference:
-    """Run with the small environment that all modes share, adding what the program needs."""
-    staged = executor.staged = with_named_variables(executor.staged, footprint)
+def learn_reference(executor: Executor, redactor: Redactor, first: Run | None) -> Reference:
+    """Make the reference run, and find which variables the small shared environment lacks."""
+    staged = executor.staged
     workload = staged.workload
     env = staged.environment if workload.is_built_in else staged.helper_environment
-    reference = Reference(executor, executor.run_natively(env), env)
+    reference = Reference(executor, executor.run_natively(env), env, redactor.output_name)
     require_success(staged, reference.first.execution, first)
     if env != staged.environment:
-        further = further_variables(executor, reference, executor.run_natively(staged.environment))
-        executor.staged = replace(staged, passthrough=tuple(sorted(staged.passthrough + further)))
+        small = executor.run_natively(staged.environment)
+        executor.pass_through(further_variables(executor, reference, small))
+        redactor.hide(executor.staged)
         reference.env = executor.staged.environment
-    reference.expectation.public_name = Redactor(executor.staged, footprint).output_name
     named_files = (staged.path(name) for name in workload.outputs or [])
     missing = [path for path in named_files if not os.path.isfile(reference.first.locate(path))]
     if problem := reference.expectation.broken or (missing and f"it wrote no {missing[0]}"):

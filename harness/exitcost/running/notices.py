@@ -1,4 +1,4 @@
-"""What a runtime prints only because one of our settings reached it."""
+"""Removing the lines that a runtime prints only because one of our settings reached it."""
 
 import shutil
 from pathlib import Path
@@ -16,7 +16,7 @@ def _notices(settings: Settings) -> list[bytes]:
 
 
 def drop_notices(output: Path, settings: Settings) -> None:
-    """Take the lines with which a JVM or Node answers its options out of a run's output."""
+    """Remove from a run's output the lines with which a JVM or Node acknowledges its options."""
     for notice in _notices(settings):
         draft = output.with_suffix(".draft")
         with output.open("rb") as lines, draft.open("wb") as kept:

@@ -14,7 +14,7 @@ from exitcost.running.executor import Executor
 from exitcost.running.native import learn_reference, trace
 from exitcost.running.redactor import Redactor
 from exitcost.running.reference import Reference
-from exitcost.running.variables import with_named_variables
+from exitcost.running.variables import named_variables
 from exitcost.support.cache import cache_path
 from exitcost.support.files import is_within, replace_file
 from exitcost.tracing.footprint import Footprint
@@ -24,7 +24,7 @@ from exitcost.workloads.staging import StagedWorkload
 
 @dataclass(frozen=True)
 class Program:
-    """`sizes` are the enclave's size and thread slots that the footprint calls for."""
+    """A workload that has run natively. `sizes` are the enclave size and thread slots it needs."""
 
     key: str
     staged: StagedWorkload
@@ -46,24 +46,24 @@ class Program:
 
     def restore_files(self) -> None:
         """Put a scratch folder back into the state in which every run finds it."""
-        self.executor.start.real_site()
+        self.executor.start.real_location()
 
 
 class _KeptTrace(FrozenModel):
-    """No two traces are quite alike, so without this a resumed run would sign another enclave."""
+    """What we cache of a trace. No two are alike, so a resumed run would sign another enclave."""
 
     program: str = ""
     sizes: Settings = NO_SETTINGS
     arenas: int = 0
     footprint: Footprint | None = None
-    """Saves a scratch workload its trace."""
+    """A scratch workload keeps its whole trace, and so is not traced again."""
 
 
 def _key(staged: StagedWorkload, footprint: Footprint, hidden: Sequence[Path]) -> str:
-    """Of the files as every run finds them. Those of a scratch folder are in its name."""
+    """Hash the workload with the files that it uses. A scratch folder's name covers its files."""
+    ours = [*hidden, staged.directory] if staged.inputs else hidden
 
     def outside(paths: Iterable[str]) -> list[str]:
-        ours = [*hidden, *[staged.directory] * bool(staged.inputs)]
         return [path for path in paths if not any(is_within(path, folder) for folder in ours)]
 
     uses = footprint.whole.files
@@ -90,7 +90,7 @@ def _key(staged: StagedWorkload, footprint: Footprint, hidden: Sequence[Path]) -
 
 
 def _lasting_folder(path: str) -> str:
-    """The nearest folder above `path` that a run finds in place."""
+    """Return the nearest folder above `path` that exists before a run starts."""
     return str(next(folder for folder in Path(path).parents if folder.is_dir()))
 
 
@@ -102,17 +102,19 @@ def _read_kept(path: Path) -> _KeptTrace:
 
 
 def learn_program(executor: Executor) -> Program:
-    """Run it natively. A scratch workload that is unchanged is not traced again."""
+    """Run the workload natively, to learn what it needs and what its right output is."""
     path = cache_path("fits", trace_key(executor.staged.definition, not strace_problem()))
     kept, first, hidden = _read_kept(path), None, executor.start.hidden
     footprint, staged = kept.footprint, executor.staged
-    if (
-        not footprint
-        or _key(with_named_variables(staged, footprint), footprint, hidden) != kept.program
-    ):
+    if footprint:
+        staged = staged.passing(named_variables(staged, footprint))
+    if not footprint or _key(staged, footprint, hidden) != kept.program:
         footprint, first = trace(executor)
     executor.start.expect(footprint)
-    reference, staged = learn_reference(executor, footprint, first), executor.staged
+    executor.pass_through(named_variables(executor.staged, footprint))
+    redactor = Redactor(executor.staged, footprint)
+    reference = learn_reference(executor, redactor, first)
+    staged = executor.staged
     if first:  # a file whose name changes from run to run needs its whole folder
         renamed = reference.first.written.keys() - first.written.keys()
         footprint.temporary_folders |= {_lasting_folder(path) for path in renamed}
@@ -129,6 +131,4 @@ def learn_program(executor: Executor) -> Program:
         with contextlib.suppress(ValueError):  # a file name that is not UTF-8
             replace_file(path, kept.model_dump_json())
     footprint.arenas = kept.arenas
-    return Program(
-        key, staged, footprint, kept.sizes, executor, reference, Redactor(staged, footprint)
-    )
+    return Program(key, staged, footprint, kept.sizes, executor, reference, redactor)

@@ -6,7 +6,6 @@ output. docs/privacy.md gives the rule.
 
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -24,16 +23,21 @@ from exitcost.workloads.staging import StagedWorkload
 
 _WORD = re.compile(r"\$\{?\w+|[^\W_]+")
 _MOST_SEARCHES = 300
-"""Each reads all of the program's code. Further words are hidden without a search."""
+"""Each search reads all of the program's code, so further words are hidden without one."""
 
 
 class Redactor:
-    """Gives the public form of whatever may hold a secret of this program's."""
+    """Gives the public form of any text that may hold a secret of one program."""
 
     def __init__(self, staged: StagedWorkload, footprint: Footprint) -> None:
-        self._staged, self._footprint = staged, footprint
-        self._mask = cache(staged.mask)
+        self._footprint = footprint
         self._searched: dict[str, bool] = {}
+        self.hide(staged)
+
+    def hide(self, staged: StagedWorkload) -> None:
+        """Hide the variables of this workload from now on."""
+        self._staged = staged
+        self._mask = cache(staged.mask)
         self.manifest = cache(self._manifest)
 
     @cached_property
@@ -55,11 +59,11 @@ class Redactor:
         return word if self._searched.get(word) else "*"
 
     def output_name(self, name: str) -> str:
-        """The program chose this name, so we show only the words that its command or code has."""
+        """Hide each word of a name that the program chose, unless its command or code has it."""
         return _WORD.sub(self._public_word, self._mask(name))
 
     def path(self, path: str) -> str:
-        """The name of any file. The workload's folder is shown, as its arguments are."""
+        """Return the public name of any file. The workload's folder is shown, as arguments are."""
         footprint, folder = self._footprint, ""
         is_input = os.path.lexists(path) and path not in footprint.written
         is_input &= not any(is_within(path, made) for made in footprint.folders_made)
@@ -71,7 +75,7 @@ class Redactor:
         return folder + self.output_name(name)
 
     def text(self, text: str) -> str:
-        """A command line, or another text that is public but for the values of variables."""
+        """Hide the values of variables in a text that is otherwise public, such as a command."""
         return self._mask(text)
 
     def settings(self, settings: Settings) -> Settings:
@@ -94,7 +98,7 @@ class Redactor:
         return self._mask(value) if isinstance(value, str) else value
 
     def _manifest(self, text: str) -> str:
-        """A manifest to read and not to run: it has neither variables' values nor keys."""
+        """Return a manifest without keys or the values of variables. It can be read but not run."""
         table = parse_toml(text, "The manifest")
         for secrets in (
             table.get("loader", {}).get("env"),
@@ -106,8 +110,11 @@ class Redactor:
         return tomli_w.dumps(self._public_strings(table))
 
     def attribution(self, found: Attribution) -> Attribution:
-        """A profile, with the public form of each command line, file and module."""
-        paths = {file: self.path(file) for file in _files(found)}
+        """Return the profile with the public form of each command line, file and module."""
+        # The costliest files come first, so that the limited searches go to them.
+        costliest = sorted(found.sites, key=lambda site: -site.time_s)
+        files = dict.fromkeys(site.file for site in costliest if site.file)
+        paths = {file: self.path(file) for file in files}
         sites = [
             site._replace(
                 process=self._mask(site.process),
@@ -118,9 +125,3 @@ class Redactor:
         ]
         lifetimes = {self._mask(command): life for command, life in found.lifetimes.items()}
         return replace(found, sites=sites, lifetimes=lifetimes)
-
-
-def _files(found: Attribution) -> Iterable[str]:
-    """The costliest come first, so that they get the searches."""
-    costliest = sorted(found.sites, key=lambda site: -site.time_s)
-    return dict.fromkeys(site.file for site in costliest if site.file)

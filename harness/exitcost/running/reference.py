@@ -1,7 +1,7 @@
 """The native behaviour that every run is held to."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from exitcost.comparison import Expectation, OutputCheck
@@ -12,12 +12,12 @@ from exitcost.running.executor import Executor, Run
 
 _LEFT_BEHIND_S = 0.005
 _PATIENCE = 0.01
-"""Of the timeout."""
+"""The share of the timeout for which a run may sleep, on top of twice the native time."""
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """`matches` is None if nothing was compared. A run that was `learnt` from must be kept."""
+    """`matches` is None if nothing was compared. The reference keeps a run it `learnt` from."""
 
     failure: Failure | None
     matches: bool | None
@@ -27,11 +27,18 @@ class Judgement:
 
 
 class Reference:
-    """Starts from one native run, and learns from others what varies."""
+    """Judges runs against one native run, and learns from further native runs what varies."""
 
-    def __init__(self, executor: Executor, first: Run, env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        first: Run,
+        env: Mapping[str, str],
+        public_name: Callable[[str], str],
+    ) -> None:
         self._executor, self.first, self.env = executor, first, env
-        self.exit_code, self.expectation = first.execution.exit_code, Expectation(first.output)
+        self.exit_code = first.execution.exit_code
+        self.expectation = Expectation(first.output, public_name)
         self.works_in_background = first.execution.outlived_s > _LEFT_BEHIND_S
         self._made_at = time.monotonic()
 
@@ -42,12 +49,12 @@ class Reference:
         return 1 + native.timeout * _PATIENCE + 2 * (native.elapsed_s + (native.startup_s or 0))
 
     def agrees(self, native: Run) -> bool:
-        """Whether another native run did the same."""
+        """Tell whether another native run had the same exit code and output."""
         same_code = native.execution.exit_code == self.exit_code
         return same_code and not self.expectation.check(native.output, merged=False).difference
 
     def recheck(self, run: Run, *, merged: bool) -> OutputCheck:
-        """A difference stands only if two more native runs, a second later, do not excuse it."""
+        """Compare the output. Two more native runs, a second later, may excuse a difference."""
         verdict = self.expectation.check(run.output, merged=merged)
         for _ in range(2):
             if not verdict.difference:
@@ -59,33 +66,33 @@ class Reference:
             verdict = self.expectation.check(run.output, merged=merged)
         return verdict
 
+    def _learn_from(self, native: Run) -> Judgement:
+        learnt = not self.agrees(native)
+        if learnt:
+            self.expectation.learn(native.output)
+        if broken := self.expectation.broken:
+            return Judgement(Failure(FailureKind.OUTPUT, broken), False, learnt)
+        compared = self.expectation.check(self.first.output, merged=False).compared
+        return Judgement(None, compared or None, learnt)
+
     def judge(self, run: Run, *, native: bool) -> Judgement:
-        """A native run can fail, but its output is right by definition."""
+        """Decide whether a run worked. A native run can fail, but its output is right."""
         execution = run.execution
         usual = messages(self.first.execution)
         known = known_failure(messages(execution), usual)
         if execution.problem or execution.exit_code != self.exit_code:
-            return Judgement(
-                failure_of(execution, known), None, quotes=telling_lines(execution, usual)
-            )
-        if learnt := native and not self.agrees(run):
-            self.expectation.learn(run.output)
+            quotes = telling_lines(execution, usual)
+            return Judgement(failure_of(execution, known), None, quotes=quotes)
         if native:
-            verdict = self.expectation.check(self.first.output, merged=False)
-            broken = self.expectation.broken
-            return Judgement(
-                Failure(FailureKind.OUTPUT, broken) if broken else None,
-                False if broken else verdict.compared or None,
-                learnt,
-            )
-        verdict = self.recheck(run, merged=self._executor.load.ends_by_itself)
+            return self._learn_from(run)
+        verdict = self.recheck(run, merged=not self._executor.staged.workload.server)
         if verdict.difference:
             seen = f"wrong output: {verdict.difference}"
-            cause = f"{seen}; {known.cause}" if known else seen
-            kind = known.kind if known else FailureKind.OUTPUT
-            return Judgement(
-                Failure(kind, cause, self.exit_code, seen), False, quotes=verdict.quotes
-            )
+            failure = Failure(FailureKind.OUTPUT, seen)
+            if known:
+                failure = replace(known, cause=f"{seen}; {known.cause}")
+            failure = replace(failure, exit_code=self.exit_code, seen=seen)
+            return Judgement(failure, False, quotes=verdict.quotes)
         # An excused part, or an exit code that is an error natively too, could hide a failure.
         if known and (self.expectation.varying or self.exit_code):
             failure = replace(known, exit_code=self.exit_code)

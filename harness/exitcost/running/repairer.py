@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from exitcost.core.failure import Failure, FailureKind
-from exitcost.core.settings import FILE_LIMIT, JOBLIB_PROCESSES, MOCKED_CALLS, Settings
+from exitcost.core.settings import FILE_LIMIT, MOCKED_CALLS, Settings
 from exitcost.core.terms import Mode
 from exitcost.diagnosis.denials import Denials
 from exitcost.diagnosis.repairs import REPAIRABLE, FailedRun, Repairs, mocked_calls
@@ -21,7 +21,7 @@ MAX_REPAIRS = 8
 
 
 class Repairer:
-    """Replaces `runner` whenever a repair changes the manifest. The user's own is left as it is."""
+    """Replaces `runner` whenever a repair changes the manifest. It never changes the user's own."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Repairer:
         self.runner = self.runner_on(toolchain)
 
     def runner_on(self, toolchain: Toolchain) -> Runner:
-        """The workload as it is repaired now, on any Gramine and device."""
+        """Return a runner with the repairs made so far, for any Gramine and device."""
         program, staged = self.program, self.program.staged
         work = program.work_folder
         if self._own:
@@ -63,38 +63,26 @@ class Repairer:
             pinned |= {MOCKED_CALLS, FILE_LIMIT}
         # What an inquiry found under gramine-direct holds for the same failure in an enclave.
         key = (failure.seen, settings.for_direct())
-        known = self._beyond_repair.get(key) if failure.kind != FailureKind.MEMORY else None
-        step = (
-            known
-            or FailedRun(
-                failure,
-                self.program.footprint,
-                settings,
-                partial(self._missing_calls.culprits, failure, mocked_calls(settings)),
-                Denials if self._own else partial(self.runner.denials, variant),
-                self._repairs,
-                REPAIRABLE if self._own else pinned,
-                in_enclave=variant.mode == Mode.SGX,
-                has_edmm=self.toolchain.device_for(variant).profile.edmm,
-                public_name=self.program.redactor.path,
-            ).next_step()
-        )
+        if key in self._beyond_repair and failure.kind != FailureKind.MEMORY:
+            return self._beyond_repair[key]
+        step = FailedRun(
+            failure,
+            self.program.footprint,
+            settings,
+            partial(self._missing_calls.needed_calls, failure, mocked_calls(settings)),
+            Denials if self._own else partial(self.runner.denials, variant),
+            self._repairs,
+            REPAIRABLE if self._own else pinned,
+            in_enclave=variant.mode == Mode.SGX,
+            has_edmm=self.toolchain.device_for(variant).profile.edmm,
+            public_name=self.program.redactor.path,
+        ).next_step()
         if isinstance(step, Failure) and failure.seen and variant.mode == Mode.DIRECT:
             self._beyond_repair[key] = step
         return step
 
-    def _note_repairs(self) -> None:
-        """Those that change what the program does, or where it can run."""
-        settings, note = self._repairs.settings, self.program.executor.note
-        if names := mocked_calls(settings):
-            note(f"Gramine lacks {', '.join(names)}, so they report success and do nothing.")
-        if JOBLIB_PROCESSES in settings:
-            note("Gramine has no semaphores between processes, so joblib runs one job at a time.")
-        if settings.edmm:
-            note("The program reserves far more than it uses, so it gets EDMM, which needs SGX2.")
-
     def confirm(self, variant: Variant, sampler: MakeSampler | None = None) -> Outcome:
-        """Run until the output is right. If no repair gets there, none of them is kept."""
+        """Run and repair until the output is right. If no repair gets there, keep none of them."""
         original, outcome = self._repairs, self.runner.run(variant, sampler=sampler)
         for _ in range(MAX_REPAIRS):
             if not outcome.failure:
@@ -107,5 +95,6 @@ class Repairer:
         if outcome.failure:
             self._adopt(original)
         elif self._repairs != original:
-            self._note_repairs()
+            for note in self._repairs.notes():
+                self.program.executor.note(note)
         return outcome

@@ -18,8 +18,7 @@ from exitcost.core.usage import Cpu, Usage
 from exitcost.diagnosis.denials import Denials, read_denials
 from exitcost.diagnosis.settings import in_enclave, outside_enclave, with_exitless
 from exitcost.emulation.counts import counter_warnings, read_counters, summarise_counters
-from exitcost.execution.command import Execution, Launch, Watch
-from exitcost.execution.logs import failure_log
+from exitcost.execution.command import Execution, Launch, Watch, failure_log
 from exitcost.host.machine import BusyMeter
 from exitcost.manifests.encrypted import EncryptedFiles
 from exitcost.manifests.sizing import stack_hazard
@@ -38,7 +37,7 @@ _BACKGROUND = "The command leaves work in the background, so it is timed until t
 
 
 class Sampler(Protocol):
-    """Any way of learning who causes a run's cost. It changes the launch, and reads the run."""
+    """Finds what causes a run's cost. It changes how the run starts, and reads it afterwards."""
 
     launch: Launch
 
@@ -62,7 +61,7 @@ def _counts(raw: Counter[str], execution: Execution) -> Counts | None:
 
 @dataclass
 class Runner:
-    """`slowest_s` is the longest enclave run without Exitless so far."""
+    """Runs one program. `slowest_s` is the longest enclave run without Exitless so far."""
 
     program: Program
     launcher: Launcher
@@ -70,7 +69,7 @@ class Runner:
     _encrypted: EncryptedFiles | None = field(default=None, init=False)
 
     def _deadline(self, settings: Settings) -> float:
-        """Exitless can hang, so it gets a deadline that fits the runs seen so far."""
+        """Return a run's timeout. Exitless can hang, so its timeout fits the runs seen so far."""
         limit, device = self.program.staged.workload.timeout, self.launcher.toolchain.device
         if not (settings.rpc_threads and self.slowest_s):
             return limit
@@ -79,9 +78,11 @@ class Runner:
 
     def _encrypted_files(self, settings: Settings) -> EncryptedFiles | None:
         files = self.launcher.source.encrypted_files(settings)
-        if files and not (self._encrypted and self._encrypted.paths == files.paths):
-            self._encrypted = files  # else the first knows what is encrypted already
-        return files and self._encrypted
+        if not files:
+            return None
+        if not (self._encrypted and self._encrypted.paths == files.paths):
+            self._encrypted = files  # otherwise the earlier one knows what is encrypted already
+        return self._encrypted
 
     def _explained(self, failure: Failure, variant: Variant) -> Failure:
         footprint, settings = self.program.footprint, self.launcher.settings(variant)
@@ -116,7 +117,7 @@ class Runner:
         gramine_stats: bool = False,
         sampler: MakeSampler | None = None,
     ) -> Outcome:
-        """With `gramine_stats`, its counts are Gramine's own."""
+        """Time, judge and count one run. With `gramine_stats`, the counts are Gramine's own."""
         if gramine_stats:
             stats = {"sgx.enable_stats": True, "sgx.debug": True}
             variant = replace(variant, settings=variant.settings | stats)
@@ -128,8 +129,8 @@ class Runner:
             return Outcome(failure=refusal.failure)
         patience_s, meter = None if native else reference.patience_s, BusyMeter()
         launch = replace(launch, patience_s=patience_s, dumps_stats=gramine_stats)
-        recorded = sampler(launch, folder) if sampler else None
-        launch = recorded.launch if recorded else launch
+        sampling = sampler(launch, folder) if sampler else None
+        launch = sampling.launch if sampling else launch
         run = self.program.executor.run(launch, folder, self._encrypted_files(settings))
         # Nobody waits for Gramine's children, so their time would pass for other programs'.
         raw = read_counters(folder)
@@ -144,8 +145,8 @@ class Runner:
             outcome = Outcome(failure=failure, log=log, served=run.execution.served)
         else:
             outcome = self._figures(variant.mode, settings, run.execution, raw, gramine_stats)
-            if recorded:
-                found = recorded.attribution(run, outcome)
+            if sampling:
+                found = sampling.attribution(run, outcome)
                 outcome = outcome.model_copy(update={"attribution": found})
         if not judgement.learnt:
             discard(folder)
@@ -158,14 +159,17 @@ class Runner:
         assert timing
         counts = gramine_counts(execution) if stats else _counts(raw, execution)
         background = reference.works_in_background
-        wall_s = timing.wall_s + execution.outlived_s * background
-        warnings = counter_warnings(raw) + execution.warnings + [_BACKGROUND] * background
+        wall_s, warnings = timing.wall_s, counter_warnings(raw) + execution.warnings
+        if background:
+            wall_s += execution.outlived_s
+            warnings.append(_BACKGROUND)
         if mode == Mode.SGX:
             warnings += stack_hazard(self.program.footprint, settings.enclave_size)
             if not settings.rpc_threads:
                 self.slowest_s = max(self.slowest_s, wall_s + (execution.startup_s or 0))
         # hyperfine misses the CPU time of children that are not waited for, as Gramine's are not.
         forks = mode != Mode.NATIVE and not execution.window and self.program.footprint.forks
+        public = self.program.redactor.text
         return Outcome(
             output_varies=reference.expectation.varying,
             wall_s=wall_s,
@@ -174,9 +178,7 @@ class Runner:
             counts=counts,
             counts_evidence=self.launcher.toolchain.device.evidence if counts else None,
             usage=self._usage(execution, raw),
-            metrics={
-                self.program.redactor.text(n): value for n, value in execution.metrics.items()
-            },
+            metrics={public(name): value for name, value in execution.metrics.items()},
             warnings=warnings,
             served=execution.served,
             client_limited=execution.client_limited,
@@ -185,19 +187,21 @@ class Runner:
     def _usage(self, execution: Execution, raw: Counter[str]) -> Usage:
         timing, served = execution.timing, execution.served or Served()
         assert timing
-        background = self.program.reference.works_in_background
         before, after = execution.window or (Counter[str](), raw)
         user_s, cpu_s, own_s = (
             (after[n] - before[n]) / 1e9 for n in ("user_ns", "cpu_ns", "own_ns")
         )
         ended = Cpu.of(user_s, cpu_s - user_s)  # emulated processes, which nobody waits for
+        wall_s, cpu = timing.wall_s, timing.cpu
+        if self.program.reference.works_in_background:
+            wall_s, cpu = wall_s + execution.outlived_s, execution.cpu
         if execution.window:
             cpu = Cpu.of(execution.cpu.user + ended.user, execution.cpu.kernel + ended.kernel)
-        else:
-            cpu = ended if ended.total else execution.cpu if background else timing.cpu
+        elif ended.total:
+            cpu = ended
         rate, requests = served.throughput, served.requests or 1
         return Usage(
-            wall_s=requests / rate if rate else timing.wall_s + execution.outlived_s * background,
+            wall_s=requests / rate if rate else wall_s,
             program=cpu - Cpu(user=own_s),
             client=execution.client_cpu,
             requests=requests,
@@ -207,13 +211,13 @@ class Runner:
         )
 
     def observe(self, watch: Watch = nullcontext) -> Usage | None:
-        """A native run that is disturbed on purpose, and so is not judged; None if it fails."""
+        """Return the usage of a native run that we disturb on purpose, or None if it fails."""
         native, executor = Variant(Mode.NATIVE), self.program.executor
         folder = executor.new_folder()
         launch = self.launcher.launch(native, folder, self.program.staged.workload.timeout)
         done = executor.run(replace(launch, watch=watch), folder).execution
         discard(folder)
-        if done.problem or done.exit_code != self.program.reference.first.execution.exit_code:
+        if done.problem or done.exit_code != self.program.reference.exit_code:
             return None
         return self._usage(done, Counter())
 

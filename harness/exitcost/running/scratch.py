@@ -1,4 +1,4 @@
-"""A scratch folder is ours: runs use it directly, and it goes back to its inputs between them."""
+"""Scratch folders. Runs use them directly, and we restore their inputs between runs."""
 
 import os
 import stat
@@ -9,7 +9,7 @@ from exitcost.support.tree import Entry, copy_missing, describe, status_of, walk
 
 
 def _same_content(path: str, now: os.stat_result, original: str) -> bool:
-    """Whether it is still the copy of `original`. A write changes the size or the time."""
+    """Tell whether `path` is still a copy of `original`. A write changes the size or the time."""
     before = status_of(original)
     if before is None or stat.S_IFMT(before.st_mode) != stat.S_IFMT(now.st_mode):
         return False
@@ -44,7 +44,7 @@ def changes(folder: Path, inputs: Path) -> Changes:
 
 
 def reset(folder: Path, inputs: Path) -> None:
-    """Copy only what a run changed."""
+    """Restore the folder to its inputs, copying only what a run changed."""
     originals = dict(walk(inputs))
     for path, status in reversed(list(walk(folder, unlock=True))):
         original = _counterpart(path, folder, inputs)

@@ -26,7 +26,7 @@ _GRAMINE_UMASK = 0o022
 
 @contextmanager
 def work_folder() -> Iterator[tuple[Path, str | None]]:
-    """A folder for the runs of one job, and why it can hold no private view, if it cannot."""
+    """Yield a folder for the runs of one job, and any reason why it can hold no private view."""
     places = [cache_path("runs", ""), *map(Path, (tempfile.gettempdir(), "/var/tmp", "/dev/shm"))]
     # The emulator may be preloaded from here, and LD_PRELOAD has no quoting.
     places = [path for path in places if not re.search(r"[\s:]", str(path))]
@@ -54,19 +54,19 @@ def _gramine_umask(*, private: bool) -> Iterator[None]:
 
 @dataclass
 class RunLocation:
-    """Where one run takes place. Without a view, that is among the real files."""
+    """Where one run takes place: in a private view, or among the real files if there is none."""
 
     staged: StagedWorkload
     view: PrivateView | None
     _prepared: dict[str, tuple[Entry, object]] = field(default_factory=dict)
-    """The entry of each name that `prepare` changed, and its stamp if that wrote it."""
+    """The entry of each name that `prepare` changed, with its size and time if it was written."""
 
     @property
     def namespaces(self) -> tuple[int, ...]:
         return self.view.namespaces if self.view else ()
 
     def locate(self, path: str) -> str:
-        """Where to read what `path` is for the run."""
+        """Return where we can read the file that the run knows as `path`."""
         return self.view.locate(path) if self.view else path
 
     def prepare(self) -> None:
@@ -100,13 +100,13 @@ class RunLocation:
 
 
 def _version(changes: Changes, path: str) -> object:
-    """The size and time of a file that was written, and otherwise None."""
+    """Return the size and time of a file that was written, or None for any other."""
     found = stamp(changes.written[path]) if path in changes.written else None
     return found and found[:2]
 
 
 class StartingState:
-    """Runs get private views of the user's files, which only `real_site` can change.
+    """Runs get private views of the user's files, which only `real_location` can change.
 
     `hidden` are our results, which grow meanwhile. `problem` says why there can be no views.
     """
@@ -123,8 +123,8 @@ class StartingState:
             # For real, as the manifest must hash what it makes. Later runs start from there.
             RunLocation(staged, None).prepare()
             self._repeats_prepare = False
-            with suppress(ExitcostError), self.site(Path(tempfile.mkdtemp(dir=folder))) as site:
-                site.prepare()  # it fails if all that it does is to undo a run
+            with suppress(ExitcostError), self.location(Path(tempfile.mkdtemp(dir=folder))) as run:
+                run.prepare()  # it fails if all that it does is to undo a run
                 self._repeats_prepare = True
 
     def expect(self, footprint: Footprint) -> None:
@@ -181,27 +181,30 @@ class StartingState:
         ]
         return nullcontext() if self._has_company() else set_aside(in_sight)
 
-    def real_site(self) -> RunLocation:
-        """For the one run that the user's files get, and for all runs where there are no views."""
+    def real_location(self) -> RunLocation:
+        """Return the real files, for the one real run and for all runs where views are lacking."""
         self._reset()
-        site = RunLocation(self._staged, None)
+        location = RunLocation(self._staged, None)
         if self.problem or self._staged.inputs:
-            site.prepare()
-        return site
+            location.prepare()
+        return location
 
     @contextmanager
-    def site(self, folder: Path, shared: Sequence[Path] = ()) -> Iterator[RunLocation]:
-        """For any other run. What it writes is kept in `folder`, except to the `shared` folders."""
+    def location(self, folder: Path, shared: Sequence[Path] = ()) -> Iterator[RunLocation]:
+        """Yield a run's private view. Its writes go to `folder`, except in the `shared` folders."""
         if self.problem:
             with _gramine_umask(private=False) if self._staged.inputs else nullcontext():
-                yield self.real_site()
+                yield self.real_location()
             return
         self._reset()
         staged, footprint = self._staged, self._footprint
         (store := folder / "view").mkdir()
+        shared = [self.folder, *shared]
+        if staged.inputs:
+            shared.append(staged.directory)
         view = PrivateView(
             store,
-            shared=[self.folder, *shared, *[staged.directory] * bool(staged.inputs)],
+            shared=shared,
             warm=footprint.written,
             folders=[str(staged.directory), *map(os.path.dirname, footprint.written)],
         )
@@ -210,7 +213,7 @@ class StartingState:
             view.look_up(
                 footprint.read | footprint.programs | footprint.inspected, folder / "names"
             )
-            site = RunLocation(staged, view)
+            location = RunLocation(staged, view)
             if self._repeats_prepare:
-                site.prepare()
-            yield site
+                location.prepare()
+            yield location

@@ -8,11 +8,11 @@ from exitcost.manifests.encrypted import EncryptedFiles
 from exitcost.support.tree import Entry, describe, status_of, walk
 
 FORCED_MODE = stat.S_IRUSR | stat.S_IWUSR
-"""Gramine gives these rights to all that is in an encrypted mount."""
+"""Gramine gives these permissions to all that is in an encrypted mount."""
 
 
 class Twins:
-    """The encrypted copies during one run, in which they have the modes of the plain files."""
+    """The encrypted copies of the files. During one run, they have the modes of the plain files."""
 
     def __init__(self, encrypted: EncryptedFiles) -> None:
         encrypted.refresh()

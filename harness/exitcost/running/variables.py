@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 
 from exitcost.running.executor import Executor, Run
 from exitcost.running.reference import Reference
@@ -17,7 +16,7 @@ from exitcost.workloads.staging import StagedWorkload, other_variables
 
 _LARGEST_TEXT = 4 * MIB
 _FACTOR, _GAP_S = 2, 0.1
-"""Two environments give different work if their times are this far apart, again and again."""
+"""Two environments give different work if their times are repeatedly this far apart."""
 
 
 def _candidates(staged: StagedWorkload) -> list[str]:
@@ -25,8 +24,8 @@ def _candidates(staged: StagedWorkload) -> list[str]:
     return sorted(n for n in os.environ if n not in known and re.fullmatch(r"\w+", n, re.ASCII))
 
 
-def with_named_variables(staged: StagedWorkload, footprint: Footprint) -> StagedWorkload:
-    """With those that the command, its code or any small file that it reads has the name of."""
+def named_variables(staged: StagedWorkload, footprint: Footprint) -> set[str]:
+    """Return the variables that the command, its code or a small file that it reads names."""
     line = os.fsencode(" ".join(staged.argv))
     found = {name for name in _candidates(staged) if has_word(line, name)}
     names = set(_candidates(staged)) & set(other_variables())
@@ -35,11 +34,11 @@ def with_named_variables(staged: StagedWorkload, footprint: Footprint) -> Staged
             if is_elf(path) or os.path.getsize(path) <= _LARGEST_TEXT:
                 with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
                     found |= {name for name in names - found if has_word(content, name)}
-    return replace(staged, passthrough=tuple(sorted(found)))
+    return found
 
 
 def _fewest(enough: Callable[[list[str]], bool], kept: list[str], names: list[str]) -> list[str]:
-    """The fewest of `names` that are enough beside `kept`, found by halving."""
+    """Find by halving the fewest of `names` that are enough together with `kept`."""
     if len(names) <= 1:
         return names
     low, high = names[: len(names) // 2], names[len(names) // 2 :]
@@ -55,8 +54,8 @@ def _far_apart(first: float, second: float) -> bool:
     return high > _FACTOR * low and high > low + _GAP_S
 
 
-def further_variables(executor: Executor, whole: Reference, small: Run) -> tuple[str, ...]:
-    """Those under a name that the program computes, which show in its output or its time."""
+def further_variables(executor: Executor, whole: Reference, small: Run) -> list[str]:
+    """Find the variables whose names the program computes, by their effect on output or time."""
     staged = executor.staged
 
     def run(names: Iterable[str]) -> Run:
@@ -71,7 +70,7 @@ def further_variables(executor: Executor, whole: Reference, small: Run) -> tuple
     timed = _far_apart(whole_s, small_s)
     same_code = small.execution.exit_code == whole.exit_code
     if not timed and same_code and not whole.recheck(small, merged=False).difference:
-        return ()
+        return []
 
     def enough(names: list[str]) -> bool:
         trial = run(names)
@@ -80,4 +79,4 @@ def further_variables(executor: Executor, whole: Reference, small: Run) -> tuple
             timed and abs(seconds - whole_s) > abs(seconds - small_s)
         )
 
-    return tuple(_fewest(enough, [], candidates))
+    return _fewest(enough, [], candidates)

@@ -21,7 +21,7 @@ _POLL_S, _QUIET_S = 0.005, 0.06
 def _open_port(
     staged: StagedWorkload, server: Server, launch: Launch, tree: ProcessTree
 ) -> int | None:
-    """Of the server's own processes, so that no stranger on the same port is ever measured."""
+    """Return the port once the server's own processes listen on it, so we measure no stranger."""
     addresses = []
     for member in tree.members():
         with suppress(psutil.Error):
@@ -42,7 +42,7 @@ def _open_port(
 
 
 def _settle(tree: ProcessTree, patience_s: float) -> float:
-    """A master listens before its workers' enclaves are built. Returns how long it stayed busy."""
+    """Return how long the server stays busy. A master listens before its workers are built."""
     began = changed = time.monotonic()
     cpu, members = tree.cpu_seconds(), len(tree.members())
     while (now := time.monotonic()) < changed + patience_s:
@@ -58,20 +58,19 @@ def _settle(tree: ProcessTree, patience_s: float) -> float:
 def await_server(
     staged: StagedWorkload, server: Server, launch: Launch, tree: ProcessTree, stall: Stall
 ) -> tuple[int, float] | None:
-    """Its port and the seconds of its start-up; None if it ended, hung or ran out of time."""
+    """Return its port and its start-up time, or None if it ended, hung or ran out of time."""
     began = time.monotonic()
     while tree.wait_for_all(_POLL_S) is None and time.monotonic() < began + launch.timeout:
         if stall.is_over():
             break
         if not (port := _open_port(staged, server, launch, tree)):
             continue
-        probe = server.ready and argv_of(server.ready, staged.values | {"port": port})
-        env, where = staged.helper_environment, staged.directory
-        if (
-            not probe
-            or capture(probe, cwd=where, env=env, timeout=10, namespaces=launch.namespaces).code
-            == 0
-        ):
-            ready_s = time.monotonic() - began
-            return port, ready_s + _settle(tree, 1 + 3 * ready_s)
+        if server.ready:
+            probe = argv_of(server.ready, staged.values | {"port": port})
+            env, where = staged.helper_environment, staged.directory
+            done = capture(probe, cwd=where, env=env, timeout=10, namespaces=launch.namespaces)
+            if done.code != 0:
+                continue
+        ready_s = time.monotonic() - began
+        return port, ready_s + _settle(tree, 1 + 3 * ready_s)
     return None

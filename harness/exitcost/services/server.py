@@ -41,22 +41,20 @@ _PACED = (
 
 
 def split_cores(cpus: Cpus, exitless: bool) -> tuple[Cpus, Cpus]:
-    """The server's and the client's. They share where a server would have too few of its own."""
+    """Return the server's cores and the client's. They share if the server would have too few."""
     clients = frozenset(sorted(cpus)[-max(1, len(cpus) // 3) :])
     needed = 2 if exitless else 1
     return (cpus - clients, clients) if len(cpus - clients) >= needed else (cpus, cpus)
 
 
 def client_limited(client: float, client_cores: int, server: float, server_cores: int) -> bool:
-    """From the cores that each kept busy: the client works harder, while the server has room."""
+    """Tell from the cores that each kept busy whether the client, not the server, was the limit."""
     full = client >= 0.9 * client_cores and server < 0.9 * server_cores
-    return full or 0.25 < client > server < 0.8
+    return full or (client > max(0.25, server) and server < 0.8)
 
 
 class ServerLoad:
-    """A server under its client."""
-
-    ends_by_itself = False
+    """Runs a server under the load of its client."""
 
     def __init__(self, staged: StagedWorkload, server: Server) -> None:
         self._staged, self._server = staged, server
@@ -81,7 +79,8 @@ class ServerLoad:
         probe = dump if launch.dumps_stats else launch.probe
         before, cpu_before, sleeps = probe(), Cpu.of(*tree.cpu_times()), tree.sleeps()
         with launch.watch(tree.members):
-            steps = {"client": (client := run_command(load, staged.directory, folder, "client"))}
+            client = run_command(load, staged.directory, folder, "client")
+        steps = {"client": client}
         result.window, result.elapsed_s = (before, probe()), client.elapsed_s
         if timing := client.timing:
             result.cpu, result.client_cpu = Cpu.of(*tree.cpu_times()) - cpu_before, timing.cpu
@@ -131,7 +130,7 @@ class ServerLoad:
         result.problem = "the server did not stop on SIGTERM"
 
     def run(self, launch: Launch, folder: Path) -> Execution:
-        """The client is what is timed, and the output of the check is what is compared."""
+        """Run the server once. We time the client, and compare the output of the check."""
         result = Execution(folder / "check.out", folder / "server.log", launch.timeout)
         result.stdout.touch()
         ours, clients = split_cores(frozenset(os.sched_getaffinity(0)), launch.exitless)
@@ -164,7 +163,7 @@ class ServerLoad:
         return report
 
     def interpret(self, execution: Execution, launch: Launch) -> None:
-        """Read the client's report. Errors fail the run, but for the time-outs of a traced one."""
+        """Read the client's report. Errors fail a run, unless it is traced and so may time out."""
         try:
             if execution.problem or not (report := self._report(execution)):
                 return

@@ -1,4 +1,4 @@
-"""Gramine's own statistics of a run. SIGUSR1 gets those of a server's load apart."""
+"""Gramine's own statistics of a run. For a server, SIGUSR1 separates those of the load."""
 
 import re
 import signal
@@ -26,7 +26,7 @@ def _logged(log: Path) -> LogStats:
 
 
 def _takes_signal(pid: int, thread: int) -> bool:
-    """Without a handler SIGUSR1 would end the process, and a thread may block it."""
+    """Tell whether the thread handles SIGUSR1. Without a handler, it would end the process."""
     status = Path(f"/proc/{pid}/task/{thread}/status").read_bytes()
     masks = dict(re.findall(rb"^Sig(Blk|Cgt):\s+(\w+)", status, re.MULTILINE))
     return bool((int(masks[b"Cgt"], 16) & ~int(masks[b"Blk"], 16)) >> (signal.SIGUSR1 - 1) & 1)
@@ -46,9 +46,10 @@ def _answered(process: psutil.Process, thread: int, log: Path, start: int) -> bo
 
 
 def _dump(process: psutil.Process, log: Path) -> bool:
-    """A thread prints at its next exit. Gramine's own helper, the second, is asked first.
+    """Have a process print its statistics, which a thread does at its next enclave exit.
 
-    It makes one at once, and no call of the program's is interrupted.
+    Gramine's own helper thread is asked before the main thread. It exits at once, and so no call of
+    the program's is interrupted.
     """
     start, threads = log.stat().st_size, sorted(thread.id for thread in process.threads())
     threads.sort(key=lambda thread: thread == process.pid)
@@ -57,18 +58,20 @@ def _dump(process: psutil.Process, log: Path) -> bool:
 
 
 def dumped_totals(members: Members, log: Path) -> Counter[str]:
-    """Since the start. Each dump sets Gramine's counters to zero, so the blocks add up."""
+    """Return the totals since the start. Each dump resets Gramine's counters, so we add them up."""
     silent = 0
     for process in members():
         with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
             # With one thread it is still being built, and may be about to call exec.
             if process.num_threads() > 1 and process.exe().endswith("/sgx/loader"):
-                silent += not _dump(process, log) and process.is_running()
+                answered = _dump(process, log)
+                if not answered and process.is_running():
+                    silent += 1
     return Counter({**_logged(log).totals, _UNANSWERED: silent})
 
 
 def gramine_counts(execution: Execution) -> Counts | None:
-    """Of the whole run, or of a server's load. None if they are missing from its log."""
+    """Return the counts of the whole run or of a server's load, or None if the log has none."""
     stats = _logged(execution.stderr)
     if not execution.window:
         return stats.counts() if stats.totals else None

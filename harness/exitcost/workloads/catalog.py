@@ -34,18 +34,18 @@ def _load(path: Path) -> Workload:
 
 
 def built_in_workloads() -> list[Workload]:
-    """Every workload that ships with exitcost."""
+    """Load every workload that ships with exitcost."""
     return [_load(path) for path in _built_in_files().values()]
 
 
 def seismic_programs() -> list[str]:
-    """The names of the twelve single Madagascar programs."""
+    """Return the names of the twelve single Madagascar programs."""
     workloads, several = built_in_workloads(), ("sfpipeline", "sfflow")
     return [w.name for w in workloads if w.suite == "madagascar" and w.name not in several]
 
 
 def load_workload(name: str | Path) -> Workload:
-    """A built-in workload by name, or a workload file by path."""
+    """Load a built-in workload by its name, or a workload file by its path."""
     files = _built_in_files()
     key = str(name).strip().lower()
     if key in files:
@@ -59,7 +59,7 @@ def load_workload(name: str | Path) -> Workload:
 
 
 def command_workload(argv: Sequence[str], directory: Path | None = None) -> Workload:
-    """An ordinary command, run in `directory` or else the current one."""
+    """Make a workload of an ordinary command, which runs in `directory` or the current one."""
     try:
         return Workload(
             name=Path(argv[0]).name,
@@ -74,7 +74,7 @@ def command_workload(argv: Sequence[str], directory: Path | None = None) -> Work
 
 
 def search_path(workload: Workload) -> str:
-    """The PATH that the workload runs with."""
+    """Return the PATH that the workload runs with."""
     path = workload.env.get("PATH") or os.environ.get("PATH", os.defpath)
     folder = madagascar_bin() if workload.suite == "madagascar" else None
     if workload.is_built_in and "/usr/sbin" not in path.split(":"):  # where Debian has servers
@@ -89,7 +89,7 @@ def _is_installed(name: str, path: str) -> bool:
 
 
 def missing_programs(workload: Workload) -> list[str]:
-    """What must be installed before the workload can run."""
+    """Return what must be installed before the workload can run."""
     if workload.suite == "madagascar" and not madagascar_bin():
         return ["Madagascar"]
     path = search_path(workload)

@@ -1,4 +1,4 @@
-"""From a workload's command to arguments, with each knob's value as text."""
+"""Turning a workload's command into arguments, in which each knob's value stays plain text."""
 
 import os
 import re
@@ -19,7 +19,7 @@ def fill(text: str, values: Mapping[str, Knob]) -> str:
 
 
 def _as_text(value: str, inside: str) -> str:
-    """Quotes are left for a moment, since a shell has no one way to escape within them."""
+    """Quote a value. Any open quote is closed around it, as no one escape works in all quotes."""
     quoted = shlex.quote(value)
     return inside + quoted + inside if inside in "'\"" and quoted != value else quoted
 
@@ -27,7 +27,7 @@ def _as_text(value: str, inside: str) -> str:
 def _here_document(
     text: str, opening: re.Match[str], values: Mapping[str, Knob]
 ) -> tuple[str, int]:
-    """The document that `text` starts with, filled in, and its length."""
+    """Fill in the here-document that `text` starts with. Return it and its original length."""
     end = re.search(rf"^\t*{opening['end']}$", text, re.MULTILINE)
     body = text[: end.start() if end else None]
     if not opening["quote"]:
@@ -36,7 +36,7 @@ def _here_document(
 
 
 def fill_script(script: str, values: Mapping[str, Knob]) -> str:
-    """As `fill`, quoting each value for the place where it stands in a shell script."""
+    """Fill in a shell script, quoting each value for the place where it stands."""
     parts, at, within, documents = [], 0, ["("], []
     while match := _SHELL_SIGN.search(script, at):
         sign, inside, end = match[0], within[-1], match.end()
@@ -48,7 +48,7 @@ def fill_script(script: str, values: Mapping[str, Knob]) -> str:
             sign, end = sign[0], match.start() + 1  # the rest of it may be a sign
             if inside == "#" and sign == "\n":
                 within.pop()
-        elif sign == inside != "(" or (sign == ")" and inside == "(" and len(within) > 1):
+        elif sign == (")" if inside == "(" else inside) and len(within) > 1:
             within.pop()
         elif sign in ("$(", "`") or (bare and sign in ("(", "'", '"', "#")):
             within.append(sign[-1])
@@ -68,7 +68,7 @@ _SHELL_WORDS = {"!", ".", ":", "cd", "command", "eval", "exec", "exit", "export"
 
 
 def argv_of(command: str | list[str], values: Mapping[str, Knob]) -> list[str]:
-    """A list is the arguments themselves. A string gets a shell, but no more of it than needed."""
+    """Return the arguments of a command. A string gets a shell only if it needs one."""
     if isinstance(command, list):
         shell = os.path.basename(command[0]) in ("sh", "bash", "dash")
         script = 2 if shell and re.fullmatch(r"-[a-z]*c[a-z]*", "".join(command[1:2])) else None

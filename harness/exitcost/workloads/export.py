@@ -8,7 +8,7 @@ from exitcost.workloads.model import Workload
 
 
 def workload_text(workload: Workload, directory: str, outputs: Sequence[str]) -> str:
-    """What was observed is filled in, and the other keys are there as comments."""
+    """Return a workload file that has what we observed, and the other keys as comments."""
 
     def line(key: str, value: object, example: str = "") -> str:
         return tomli_w.dumps({key: value}).strip() if value else f"# {key} = {example}"

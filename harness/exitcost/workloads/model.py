@@ -38,7 +38,8 @@ def _passable(text: str) -> str:
 
 
 def _not_empty(command: str | list[str]) -> str | list[str]:
-    if not (command.strip() if isinstance(command, str) else command and command[0]):
+    start = command.strip() if isinstance(command, str) else "".join(command[:1])
+    if not start:
         raise ValueError("it is empty; name the program to run")
     return command
 
@@ -119,7 +120,7 @@ class Workload(BaseModel):
         return any(self.directory.is_relative_to(RESOURCES / f) for f in ("apps", "madagascar"))
 
     def with_knobs(self, values: Mapping[str, Knob]) -> Self:
-        """The same workload at another size."""
+        """Return the same workload with other values for some of its knobs."""
         for name in values.keys() - self.knobs.keys():
             known = f"Its knobs are: {', '.join(self.knobs) or 'none'}."
             raise ExitcostError(

@@ -19,7 +19,7 @@ MAX_PIPED = GIB
 
 
 def given_input() -> str | None:
-    """The file that our standard input is, PIPED if it can be read only once, or else None."""
+    """Return the file that our standard input is, PIPED if it can be read only once, or None."""
     with suppress(OSError):
         status, path = os.fstat(0), os.path.realpath("/proc/self/fd/0")
         if (
@@ -34,13 +34,13 @@ def given_input() -> str | None:
 
 
 def has_arrived(seconds: float = 1) -> bool:
-    """Whether there is input, or its end. A pipe that we merely inherited stays silent."""
+    """Tell whether input or its end has arrived. A pipe that we merely inherited stays silent."""
     return bool(select.select([0], [], [], max(0.0, seconds))[0])
 
 
 @cache
 def _all_input(timeout: float) -> IO[bytes]:
-    """Read once, for all the jobs of a command, into a file without a name."""
+    """Read the input into a file without a name, once for all the jobs of a command."""
     kept, deadline = tempfile.TemporaryFile(), time.monotonic() + timeout  # noqa: SIM115
     while kept.tell() <= MAX_PIPED and has_arrived(deadline - time.monotonic()):
         if not kept.write(os.read(0, MIB)):
@@ -53,7 +53,7 @@ def _all_input(timeout: float) -> IO[bytes]:
 
 
 def copy_piped_input(target: Path, timeout: float) -> None:
-    """Wait for all of it."""
+    """Wait until the input ends, and copy it to `target`."""
     (kept := _all_input(timeout)).seek(0)
     with target.open("wb") as stream:
         shutil.copyfileobj(kept, stream)

@@ -5,9 +5,9 @@ import re
 import shutil
 import socket
 import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -58,9 +58,13 @@ class StagedWorkload:
     manifest_variables: Mapping[str, str] = field(default_factory=dict)
     """Those that the user's own manifest sets."""
 
+    def passing(self, names: Iterable[str]) -> "StagedWorkload":
+        """Return a copy that also gets these variables of the host."""
+        return replace(self, passthrough=tuple(sorted({*self.passthrough, *names})))
+
     @property
     def values(self) -> dict[str, Knob]:
-        """What `{name}` stands for."""
+        """The value of each `{name}` in the workload's commands."""
         return self.workload.knobs | ({"port": self.port} if self.port else {})
 
     @property
@@ -90,7 +94,7 @@ class StagedWorkload:
         return self.workload.model_dump(exclude=unimportant) | {"environment": self.env}
 
     def client_key(self) -> str | None:
-        """Changes with the scripts and variables of a server's client and check."""
+        """Return a hash that changes with the scripts and variables of the client and the check."""
         if not (server := self.workload.server):
             return None
         lines = [" ".join(argv_of(c, self.values)) for c in (server.client, server.check) if c]
@@ -101,14 +105,12 @@ class StagedWorkload:
     @property
     def stdin(self) -> str | None:
         """The file that is fed to the program."""
-        return (
-            str(self.piped)
-            if self.piped
-            else self.workload.stdin and self.path(self.workload.stdin)
-        )
+        if self.piped:
+            return str(self.piped)
+        return self.workload.stdin and self.path(self.workload.stdin)
 
     def binary_sha256(self) -> str:
-        """The hash of the program itself, rather than of a shell that only redirects it."""
+        """Hash the program itself, rather than a shell that only redirects it."""
         words = re.findall(r"[^\s'\"]+", " ".join(self.argv))
         named = self.which(words[3]) if words[1:3] == ["-c", "exec"] else None
         return sha256_of_input(named or self.entry()[0])
@@ -126,27 +128,27 @@ class StagedWorkload:
 
     @cached_property
     def mask(self) -> Mask:
-        """Masks the program's variables."""
+        """A mask that hides the values of the program's variables."""
         return Mask(self.variables)
 
     @property
     def helper_mask(self) -> Mask:
-        """Also masks the rest of the user's environment, which helpers and the first runs get."""
+        """A mask that also hides the rest of the environment, which helpers and first runs get."""
         return Mask({name: os.environ[name] for name in other_variables()} | self.variables)
 
     def path(self, name: str) -> str:
-        """A file name of the workload's as an absolute path."""
+        """Make a file name of the workload's an absolute path."""
         return os.path.normpath(self.directory / fill(name, self.values))
 
     def which(self, name: str) -> str | None:
-        """The file that a command name stands for."""
+        """Return the file that a command name stands for."""
         if "/" in name:
             return shutil.which(os.path.normpath(self.directory / name))
         folders = [str(self.directory / folder) for folder in self.env["PATH"].split(":")]
         return shutil.which(name, path=":".join(folders))
 
     def entry(self) -> tuple[str, list[str]]:
-        """The ELF file that the kernel would start and its arguments, following `#!` lines."""
+        """Return the ELF file that the kernel would start and its arguments, following `#!`."""
         argv = self.argv
         for _ in range(5):
             program = self.which(argv[0])
@@ -186,7 +188,7 @@ class StagedWorkload:
 
 
 def other_variables() -> list[str]:
-    """The names in the user's environment, less those that describe only the terminal session."""
+    """Return the names in the user's environment, except those that describe the terminal."""
     names = (name for name in os.environ if re.fullmatch(r"\w+", name, re.ASCII))
     return sorted(n for n in names if not (_SESSION.fullmatch(n) or n in _PUBLIC))
 
@@ -202,7 +204,7 @@ def _environment(workload: Workload, directory: Path, port: int | None) -> dict[
 
 
 def _named_files(commands: Sequence[str], path: str, directory: Path | None) -> list[Path]:
-    """The programs and files that shell commands seem to use. They are not traced."""
+    """Guess which programs and files some shell commands use, since these are not traced."""
     words = set(re.findall(r"(?<![^\s|;&(<=@'\"])(?<!> )[\w/.+-]+", " ".join(commands)))
     programs = (shutil.which(word, path=path) for word in words if "/" not in word)
     files = (directory / word if directory else word for word in words)
@@ -234,7 +236,7 @@ def _generate(workload: Workload) -> Path:
 
 
 def _holds_a_variable(inputs: Path, workload: Workload) -> bool:
-    """Whether the commands that made these inputs copied the value of a variable into them."""
+    """Tell whether the commands that made these inputs copied a variable's value into them."""
     if workload.is_built_in or not workload.generate:
         return False
     commands = " ".join(workload.generate)
@@ -256,7 +258,7 @@ def _holds_a_variable(inputs: Path, workload: Workload) -> bool:
 
 
 def _free_port(key: str) -> int:
-    """The same port each time while it is free, because the port is signed into the enclave."""
+    """Choose the same port each time while it is free, as the port is signed into the enclave."""
     first = 20000 + int(key, 16) % 10000
     for port in range(first, first + 1000):
         with socket.socket() as probe:
@@ -273,7 +275,7 @@ def _free_port(key: str) -> int:
 def stage_workload(
     workload: Workload, waiting: Callable[[], None] = lambda: None
 ) -> Iterator[StagedWorkload]:
-    """The workload in its folder, which no other exitcost uses meanwhile."""
+    """Yield the workload in its folder, which no other exitcost uses meanwhile."""
     require_programs(workload)
     if re.search("[\ud800-\udfff]", str(workload.directory)):
         raise ExitcostError("The name of this folder is not UTF-8, as a manifest needs. Rename it.")
