@@ -11,8 +11,11 @@ COMMON = $(call option,runs,RUNS) $(call option,profile,PROFILE) $(call option,o
 WORKLOAD = $(call quoted,$(value APP)) $(call option,rpc-threads,RPC_THREADS) \
 	$(call option,enclave-size,ENCLAVE_SIZE)
 MODES = native,direct$(if $(filter-out 0 no false,$(SGX)),$(comma)sgx)
+# Each worker starts with a run of neighbouring tests, so that a file's fixtures are set up once.
+PYTEST := .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help setup app run profile sweep tune report study notebook hardware-check install-gramine test
+.PHONY: help setup app run profile sweep tune report study notebook hardware-check install-gramine \
+	lint check test
 
 help: ## This list
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
@@ -55,10 +58,15 @@ hardware-check: setup ## On an SGX machine: its profile, and the error of predic
 install-gramine: setup ## Install Gramine's binary package
 	@$(EXITCOST) install-gramine $(ARGS)
 
-test: ## Lint, check types and layers, and run the tests
+lint:
 	@harness/setup.sh test
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache --no-logo
-	.venv/bin/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+check: lint ## Lint, check types and layers, and run the tests that start no process
+	$(PYTEST) --quick -rfE $(ARGS)
+
+test: lint ## Lint, check types and layers, and run all tests
+	$(PYTEST) $(ARGS)

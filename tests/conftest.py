@@ -1,6 +1,7 @@
 import compileall
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import exitcost
 from exitcost.host.gramine import find_gramine
 from exitcost.host.machine import madagascar_bin
 from exitcost.isolation.view import isolation_problem
+from helpers import FORK_SERVER
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
@@ -23,7 +25,27 @@ def pytest_sessionstart():
     compileall.compile_dir(Path(exitcost.__file__).parent, quiet=2)
 
 
+def pytest_sessionfinish():
+    FORK_SERVER.stop()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip every test that starts a process")
+
+
+def skip_if_a_process_starts(event, _arguments):
+    if event in ("subprocess.Popen", "os.fork") and "PYTEST_CURRENT_TEST" in os.environ:
+        pytest.skip("--quick leaves out the tests that start a process")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        sys.addaudithook(skip_if_a_process_starts)
+
+
 def pytest_runtest_setup(item):
+    if item.config.getoption("quick") and item.get_closest_marker("gramine"):
+        pytest.skip("--quick leaves out the tests that need Gramine")
     if item.get_closest_marker("gramine") and not find_gramine():
         pytest.skip("Gramine is not installed")
     if item.get_closest_marker("debug_gramine") and "EXITCOST_TEST_DEBUG_GRAMINE" not in os.environ:

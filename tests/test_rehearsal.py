@@ -32,11 +32,11 @@ from exitcost.studies.hardware_check import CheckProgram
 from exitcost.workloads import catalog
 from helpers import EXITCOST, rows_by_mode, stored, write
 
-pytestmark = pytest.mark.gramine
 REHEARSAL = ("--mode", "sgx", "--sgx", "rehearsal", "--out", "o")
 DEBUG = ("--debug-gramine", os.environ.get("EXITCOST_TEST_DEBUG_GRAMINE"))
 
 
+@pytest.mark.gramine
 @pytest.mark.debug_gramine
 @pytest.mark.needs("redis-server")
 def test_a_servers_counts_are_those_of_its_load_and_a_resumed_run_uses_a_new_counter():
@@ -67,6 +67,7 @@ def test_kinds_are_scaled_to_gramines_load_and_a_shortfall_is_told():
     assert joined(20).counts == kinds and "leave out threads" in joined(20).warnings[0]
 
 
+@pytest.mark.gramine
 def test_check_sends_nothing_private_and_fails_with_its_causes(capsys):
     chosen = [
         CheckProgram("Reads", "loops", {"test": "small-read", "n": 100}, {"storage": "allowed"}),
@@ -100,6 +101,7 @@ def test_check_sends_nothing_private_and_fails_with_its_causes(capsys):
         assert not re.search(rf"(?<!\w){re.escape(private)}(?!\w)", report + profile)
 
 
+@pytest.mark.gramine
 def test_check_with_nothing_to_run_gives_the_causes(monkeypatch):
     monkeypatch.setattr(hardware_check, "missing_programs", lambda _: ["cc"])
     monkeypatch.setattr(catalog, "missing_programs", lambda _: ["cc"])
@@ -145,6 +147,7 @@ int main(void) { signal(SIGSEGV, handle); return *(volatile int*)8; }
 """
 
 
+@pytest.mark.gramine
 def test_without_exinfo_a_program_still_handles_its_faults(monkeypatch):
     subprocess.run(["cc", write("fault.c", HANDLES_ITS_FAULT), "-o", "fault"], check=True)
     old = replace(
@@ -187,6 +190,7 @@ int main(int argc, char** argv) {
 """
 
 
+@pytest.mark.gramine
 def test_under_dockers_filter_gramine_direct_is_skipped_with_the_flag():
     subprocess.run(["cc", write("filter.c", LIKE_DOCKER), "-o", "filter"], check=True)
     command = ["./filter", *EXITCOST, "run", "--runs", "1", "--mode", "direct", "--", "true"]

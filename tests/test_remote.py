@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -268,3 +269,20 @@ def test_a_job_in_a_hidden_partition_is_waited_for(slurm, monkeypatch, tmp_path)
     assert subprocess.check_output(["squeue", "--noheader", "--me"]) == b""
     monkeypatch.setenv("SQUEUE_STATES", "running")
     assert queued_jobs() == {job}
+
+
+@pytest.mark.needs("slurmctld", "slurmd", "munged", "sbatch")
+def test_a_cancelled_job_stops_and_leaves_nothing(slurm, monkeypatch, tmp_path):
+    monkeypatch.setenv("SLURM_CONF", slurm["SLURM_CONF"])
+    monkeypatch.setenv("EXITCOST_CACHE", str(cache := tmp_path / "cache"))
+    path = write("w.toml", 'scratch = true\ncommand = "sleep 0.2"')
+    command = ["run", path, "--slurm", "--mode", "native", "--runs", "1000", "--out", "o"]
+    with ProcessTree([*EXITCOST, *map(str, command)]) as caller:
+        eventually(lambda: stored("o"))
+        os.kill(caller.pid, signal.SIGINT)
+        assert caller.wait(60) == 130
+    eventually(lambda: not queued_jobs() and not processes_in(tmp_path))
+    assert not list(cache.rglob("program.out")) and not list(Path("o/slurm").glob("*.pkl"))
+    # A job that went on would take the end of its program for a failure, and leave a receipt.
+    assert not list(Path("o/slurm").glob("*.json"))
+    assert all(run["status"] == "ok" for run in stored("o"))
