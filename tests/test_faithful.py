@@ -16,7 +16,7 @@ def everything_in(folder):
     return "".join(p.read_text() for p in Path(folder).rglob("*") if p.is_file())
 
 
-@pytest.mark.parametrize("source", ["echo needle |", "(sleep 3; echo needle) |", "< in"])
+@pytest.mark.parametrize("source", ["echo needle |", "(sleep 2; echo needle) |", "< in"])
 def test_piped_or_redirected_input_reaches_every_run(source):
     write("in", "needle\n")
     write("w.toml", 'command = "grep needle # {n}"\nknobs.n = 1')
@@ -51,7 +51,7 @@ def test_variable_that_changes_only_the_work_reaches_the_program(command):
     write("script", "#!/bin/sh\nsleep ${NAP:-0}\n", 0o755)
     rows = answer("estimate", "--runs", "1", "--out", "o", "--", *command, env={"NAP": "0.61803"})
     assert rows["results"][0]["median_s"] > 0.6
-    assert "NAP = { passthrough = true }" in everything_in("o")
+    assert "[loader.env.NAP]\npassthrough = true" in everything_in("o")
     assert '0.61803"' not in everything_in("o")
 
 

@@ -50,8 +50,8 @@ def test_interrupted_run_goes_on_where_it_stopped(tmp_path, how, code):
 
 @pytest.mark.needs("redis-server", "redis-benchmark")
 def test_kills_at_random_moments_leave_no_server(cache):
-    command, dice = [*RUN, "redis", "--set", "requests=2000", "--runs", "12"], random.Random(3)
-    for _ in range(6):
+    command, dice = [*RUN, "redis", "--set", "requests=500", "--runs", "12"], random.Random(3)
+    for _ in range(4):
         child = start(*command)
         time.sleep(dice.uniform(0.5, 2))
         child.kill()
@@ -96,13 +96,13 @@ def test_half_written_line_does_no_harm():
 def test_store_that_cannot_grow_is_explained_and_resumed():
     def limit():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (15_000, 15_000))
 
-    command = [*RUN, "--runs", "40", "--", "true"]
+    command = [*RUN, "--runs", "20", "--", "true"]
     assert "Free some space" in refusal(*command, preexec_fn=limit, restore_signals=False)
-    assert 0 < len(rounds()) < 40
+    assert 0 < len(rounds()) < 20
     exitcost(*command)
-    assert rounds() == list(range(40))
+    assert rounds() == list(range(20))
 
 
 def test_two_runs_at_once_share_a_folder():

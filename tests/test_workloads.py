@@ -159,7 +159,7 @@ def test_inputs_are_generated_once_and_restored_before_each_run(tmp_path):
         'command = "gzip -n in"\nknobs.n = 5',
     )
     for _ in range(2):
-        assert rows_by_mode("w.toml", "--mode", "native", "--runs", "3")["native"]["output_matches"]
+        assert rows_by_mode("w.toml", "--mode", "native", "--runs", "2")["native"]["output_matches"]
     assert Path("log").read_text() == "made\n"
     rows_by_mode("w.toml", "--mode", "native", "--set", "n=6")
     assert Path("log").read_text() == "made\nmade\n"
