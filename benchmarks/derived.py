@@ -67,7 +67,9 @@ def _row(name: str, runs: int, out: Path) -> list[str]:
         runner = bench.repairer.runner
         failures = Counter(f.cause for _ in range(runs) if (f := runner.run(sgx).failure))
         size = format_size(runner.launcher.settings(sgx).enclave_size)
-    notes = ["after a repair"] * (runner is not derived) + list(failures)[:2]
+    notes = list(failures)[:2]
+    if runner is not derived:
+        notes.insert(0, "after a repair")
     return [name, size, f"{runs - failures.total()} of {runs}", "; ".join(notes)]
 
 

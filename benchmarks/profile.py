@@ -35,7 +35,7 @@ from exitcost.workloads.model import Workload
 
 SGX, ROUNDS = Variant(Mode.SGX), 3
 # Variables choose the work and leave the output alone, so one trace and one manifest serve.
-HABITS = """
+WASTEFUL = """
 import os
 count, mended = int(os.environ.get("COUNT", 0)), os.environ.get("MENDED")
 def settings():
@@ -45,12 +45,12 @@ def reopens(count):
     kept = settings()
     return sum(len(kept if mended == "reopened_file" else settings()) for _ in range(count))
 def writes(count):
-    with open("log", "wb", buffering=65536 * (mended == "small_writes")) as log:
+    with open("log", "wb", buffering=65536 if mended == "small_writes" else 0) as log:
         for _ in range(count):
             log.write(b"a line")
         log.truncate(0)
 def reads(count):
-    with open("data", "rb", buffering=65536 * (mended == "small_reads")) as data:
+    with open("data", "rb", buffering=65536 if mended == "small_reads" else 0) as data:
         return sum(len(data.read(256)) for _ in range(count))
 if count:
     writes(count)
@@ -70,11 +70,15 @@ def _bench(workload: Workload) -> Iterator[Bench]:
 
 
 @contextlib.contextmanager
-def _habits() -> Iterator[Bench]:
+def _wasteful() -> Iterator[Bench]:
     with scratch() as folder, contextlib.chdir(folder):
-        for name, text in {"habits.py": HABITS, "settings": "{}", "data": "x" * 2 * MIB}.items():
+        for name, text in {
+            "wasteful.py": WASTEFUL,
+            "settings": "{}",
+            "data": "x" * 2 * MIB,
+        }.items():
             (folder / name).write_text(text)
-        with _bench(command_workload(["/usr/bin/python3", "habits.py"])) as bench:
+        with _bench(command_workload(["/usr/bin/python3", "wasteful.py"])) as bench:
             yield bench
 
 
@@ -103,7 +107,7 @@ def _memory(bench: Bench, variant: Variant) -> list[str]:
 def recording(_apps: Sequence[str]) -> None:
     """A recorded run, with the reading and naming of its stacks, against a plain one."""
     cells = []
-    with _habits() as bench:
+    with _wasteful() as bench:
         for plain in (_with(COUNT=100_000), _with(COUNT=1_000_000)):
             sampler, ratios = emulator_sampler(bench.repairer.runner), []
             bench.launcher.build_ahead(plain, idle=False)
@@ -127,15 +131,15 @@ def _held(claimed_s: float, before: Summary, after: Summary) -> list[str]:
 
 
 def advice(_apps: Sequence[str]) -> None:
-    """Each habit is given up in turn."""
-    habits = (CostlyPattern.REOPENED_FILE, CostlyPattern.SMALL_WRITES, CostlyPattern.SMALL_READS)
-    with _habits() as bench:
-        before, *rows = bench.measure([SGX, *(_with(MENDED=h) for h in habits)], 5, startup=False)
+    """Each costly pattern is mended in turn."""
+    patterns = (CostlyPattern.REOPENED_FILE, CostlyPattern.SMALL_WRITES, CostlyPattern.SMALL_READS)
+    with _wasteful() as bench:
+        before, *rows = bench.measure([SGX, *(_with(MENDED=h) for h in patterns)], 5, startup=False)
     assert before.profile_summary and before.summary_scale
     claims = {
         each.habit: each.saving_s * before.summary_scale for each in before.profile_summary.culprits
     }
-    cells = [[h, *_held(claims[h], before, row)] for h, row in zip(habits, rows, strict=True)]
+    cells = [[h, *_held(claims[h], before, row)] for h, row in zip(patterns, rows, strict=True)]
     show(["Advice", "claimed (emulated)>", "saved>", "off by>"], cells)
 
 

@@ -168,7 +168,7 @@ def _show(scores: list[ProgramScore], failures: dict[str, str]) -> None:
         note += (
             f" Median error: {median(abs(s.exits.error) for s in scores):.0%} on EEXITs, "
             f"{median(abs(s.slowdown.error) for s in scores):.0%} on slowdown. The estimate's "
-            f"range held the emulated time for {sum(s.in_range for s in scores)}."
+            f"range held the emulated time for {sum(1 for s in scores if s.in_range)}."
         )
     columns = ("estimated>", "error>")
     show(["Program", "EEXIT, emulated>", *columns, "Slowdown, emulated>", *columns], cells, note)

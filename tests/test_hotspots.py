@@ -15,9 +15,8 @@ from exitcost.core.terms import Evidence
 from exitcost.core.usage import Cpu, Usage
 from exitcost.model.costs import Part
 from exitcost.profiling.patterns import summarise_profile
-from exitcost.profiling.stacks.names import Symbols
+from exitcost.profiling.stacks.names import Symbols, work_of
 from exitcost.profiling.stacks.python import interpreters, line_at
-from exitcost.profiling.stacks.work import work_of
 from exitcost.tracing.footprint import FileUse
 from helpers import exitcost, write
 

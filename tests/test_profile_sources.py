@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exitcost.errors import ExitcostError
-from exitcost.host.perf import perf_command, perf_problem
+from exitcost.profiling.perf import perf_command, perf_problem
 from exitcost.profiling.stacks.names import Symbols
 from exitcost.profiling.stacks.perf_data import Sample, read_events
 from exitcost.profiling.stacks.perf_samples import SampleReader

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 
 from exitcost.model.machine_profile import load_machine_profile
+from exitcost.studies.published import STUDIES, findings_of
 from helpers import answer, exitcost, write
+from records import runs, summaries
 
 
 def test_study_skips_what_is_not_installed(path_without):
@@ -31,3 +33,27 @@ def test_calibration_on_the_emulator_is_marked_and_sees_the_kind_of_machine():
     assert found.native_ns and found.random_reads and "native_ns" in found.sources
     assert Path("found.toml").read_text().startswith("# Emulated")
     assert "emulated" in tomllib.loads(Path("found.toml").read_text())["sources"]["transition"]
+
+
+def probe(test, native, sgx):
+    """A native and an SGX row, with these timings of the program's own."""
+    rows = summaries(runs("native", [1.0]), runs("sgx", [2.0]))
+    return [
+        row.model_copy(update={"app": "probe", "knobs": {"test": test}, "metrics": metrics})
+        for row, metrics in zip(rows, (native, sgx), strict=True)
+    ]
+
+
+def test_findings_come_from_the_timings_that_the_probes_print():
+    small, large = (f"@{mb << 20}" for mb in (2, 64))
+    reads, copies = ([name + small, name + large] for name in ("fread_ms", "memcpy_ms"))
+    rows = [
+        *probe("files", dict.fromkeys(reads, 2), {reads[0]: 9, reads[1]: 3}),
+        *probe("memcpy", dict.fromkeys(copies, 2), {copies[0]: 2, copies[1]: 180}),
+        *probe("calls", {"yield_us": 0.25}, {"yield_us": 10}),
+    ]
+    found = {each.finding: each for each in findings_of(STUDIES["unicamp"], rows)}
+    assert found["fread, by file size"].ours == "1.50x to 4.50x"
+    assert found["memcpy"].ours == "1.0x at 2M, 90.0x at 64M"
+    assert found["One transition (sched_yield)"].ours == "10.0 us against 0.25 natively (40x)"
+    assert found["fwrite, by file size"].skipped == "probe gave no fwrite_ms"

@@ -129,7 +129,7 @@ def _nodejs(folder: Path) -> TuningCase:
     node, shared = _installed("nodejs"), Path("/usr/share/nodejs")
     defines = {
         "nodejs_dir": str(node.parent),
-        "nodejs_usr_share_dir": str(shared) * shared.is_dir(),
+        "nodejs_usr_share_dir": str(shared) if shared.is_dir() else "",
     }
     return _own(folder, [str(node), "helloworld.js"], defines)
 

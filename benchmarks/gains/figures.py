@@ -65,7 +65,8 @@ class Timed(FrozenModel):
     @property
     def first_gain(self) -> Ratio:
         """Of whole runs, or of a server's time until it is ready."""
-        return (self.before.server and Ratio.of(*self.starts)) or self.gain
+        start = Ratio.of(*self.starts) if self.before.server else None
+        return start or self.gain
 
     @property
     def removed(self) -> float:

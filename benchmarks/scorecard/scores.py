@@ -64,10 +64,10 @@ def score(case: PublishedRun, out: Path) -> RowScore | None:
 def verdict(scores: Sequence[RowScore]) -> str:
     """The four figures that have a goal."""
     errors = [abs(each.error) for each in scores]
-    inside = sum(each.inside for each in scores)
+    inside = sum(1 for each in scores if each.inside)
     return (
         f"{len(scores)} rows; median error {median(errors):.0%}, largest {max(errors):.0%}, "
-        f"{sum(error > 0.4 for error in errors)} above 40%; "
+        f"{sum(1 for error in errors if error > 0.4)} above 40%; "
         f"{inside} ({inside / len(scores):.0%}) inside their range; median range "
         f"{median(each.low / each.value for each in scores) - 1:+.0%} to "
         f"{median(each.high / each.value for each in scores) - 1:+.0%}."

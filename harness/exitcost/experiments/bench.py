@@ -20,7 +20,7 @@ from exitcost.experiments.sensitivity import Sensitivity
 from exitcost.experiments.writer import RunWriter
 from exitcost.host.machine import usable_cores
 from exitcost.options import Options
-from exitcost.profiling.breakdown_run import can_be_recorded, record_apart
+from exitcost.profiling.emulated import can_be_recorded, record_apart
 from exitcost.results.runs import Outcome
 from exitcost.running.launcher import Launcher, Variant
 from exitcost.running.repairer import Repairer

@@ -12,7 +12,7 @@ from exitcost.experiments.planning import RunPlan
 from exitcost.experiments.sensitivity import Sensitivity
 from exitcost.experiments.writer import RunWriter
 from exitcost.options import Options, ProvisionalRows
-from exitcost.profiling.breakdown_run import can_be_recorded
+from exitcost.profiling.emulated import can_be_recorded
 from exitcost.results.runs import Outcome, RunRecord
 from exitcost.running.launcher import Variant
 from exitcost.running.runner import Runner

@@ -1,1 +1,1 @@
-"""What this machine has: Gramine, hyperfine, SGX and the rest."""
+"""Finding out what this machine has and how it behaves: Gramine, SGX, a timer and a compiler."""

@@ -16,7 +16,7 @@ WARNINGS = ("-Wall", "-Wextra")
 
 
 def find_compiler() -> list[str] | None:
-    """The C compiler's command, if there is one."""
+    """Return the C compiler's command, if there is one."""
     for command in (os.environ.get("CC"), "cc", "gcc", "clang"):
         if command and shutil.which(shlex.split(command)[0]):
             return shlex.split(command)
@@ -24,7 +24,7 @@ def find_compiler() -> list[str] | None:
 
 
 def macros(header: str) -> dict[str, str]:
-    """What a system header defines."""
+    """Return the macros that a system header defines."""
     command = [*(find_compiler() or ["cc"]), "-E", "-dM", "-include", header, "-xc", os.devnull]
     listing = check_output(command, f"Cannot read {header}: {{}}. Install gcc and libc6-dev.")
     return dict(re.findall(r"#define (\w+) (.*)", listing))
@@ -33,7 +33,7 @@ def macros(header: str) -> dict[str, str]:
 def compiled(
     sources: Path, name: str, flags: Sequence[str] = (), also: Sequence[Path] = ()
 ) -> Path:
-    """The C and assembly files of the folders `sources` and `also`, built into the cache."""
+    """Build the C and assembly files of the folders `sources` and `also` into the cache."""
     found = (path for folder in (sources, *also) for path in folder.iterdir())
     files = sorted(path for path in found if path.suffix in {".c", ".h", ".S"})
 
@@ -55,5 +55,4 @@ def compiled(
 def shared_library(
     sources: Path, name: str, flags: Sequence[str] = (), also: Sequence[Path] = ()
 ) -> Path:
-    """The same, as a library."""
     return compiled(sources, name, ["-shared", "-fPIC", *flags], also)

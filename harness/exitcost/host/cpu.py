@@ -1,4 +1,4 @@
-"""What CPUID says of SGX and of the clock, read as Gramine reads it."""
+"""Reading what CPUID says of SGX and of the clock, as Gramine reads it."""
 
 import ctypes
 import mmap
@@ -10,7 +10,7 @@ from itertools import takewhile
 
 Registers = tuple[int, int, int, int]
 Cpuid = Callable[[int, int], Registers]
-"""From leaf and subleaf to EAX, EBX, ECX and EDX."""
+"""It takes a leaf and a subleaf, and returns EAX, EBX, ECX and EDX."""
 
 HYPER_V = "Hyper-V"
 _HYPERVISORS = {"KVMKVMKVM": "KVM", "VMwareVMware": "VMware", "Microsoft Hv": HYPER_V}
@@ -59,7 +59,7 @@ def _hypervisor(cpuid: Cpuid) -> str | None:
 
 
 def decode(cpuid: Cpuid) -> Processor:
-    """Of any CPU whose answers are known."""
+    """Describe the CPU that gives these answers."""
     highest, signature, hypervisor = cpuid(0, 0)[0], cpuid(1, 0)[0], _hypervisor(cpuid)
 
     def basic(leaf: int, subleaf: int = 0) -> Registers:
@@ -88,7 +88,7 @@ def decode(cpuid: Cpuid) -> Processor:
 
 
 def read_processor() -> Processor | None:
-    """None if it is not x86-64, or the host forbids executable memory."""
+    """Describe this CPU. Return None off x86-64, or if executable memory is forbidden."""
     if platform.machine() != "x86_64":
         return None
     try:

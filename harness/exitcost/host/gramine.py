@@ -20,18 +20,17 @@ _NO_PROFILER = b"SGX profiling works only when"  # the words after these changed
 
 @dataclass(frozen=True)
 class Gramine:
-    """One installation: the folder of its commands and the folder of its libraries."""
+    """An installation has a folder of commands and a folder of libraries."""
 
     bin: Path
     lib: Path
     version: tuple[int, int]
 
     def tool(self, name: str) -> str:
-        """The path of `gramine-NAME`."""
         return str(self.bin / f"gramine-{name}")
 
     def tool_environment(self) -> dict[str, str]:
-        """Lets its Python tools find their own package, and not that of another installation."""
+        """Return the variables with which its Python tools find their own package."""
         packages = sorted(self.bin.parent.glob("lib*/python3*/*-packages/graminelibos"))
         env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
         env["PYTHONUTF8"] = "1"  # as manifests are, whatever the locale
@@ -40,38 +39,41 @@ class Gramine:
         return env
 
     def supports(self, mode: str) -> bool:
-        """Whether it has the loader for `direct` or `sgx`."""
+        """Tell whether it has the loader for `direct` or `sgx`."""
         return Path(self.tool(mode)).exists()
 
     @property
     def runtime(self) -> Path:
-        """The folder of its patched glibc."""
+        """Return the folder of its patched glibc."""
         return self.lib / "runtime" / "glibc"
 
     @property
+    def libc(self) -> str:
+        return str(self.runtime / "libc.so.6")
+
+    @property
     def version_text(self) -> str:
-        """The version as people write it."""
         return "{}.{}".format(*self.version)
 
     @cached_property
     def is_debug_build(self) -> bool:
-        """Whether it was compiled for debugging, which only then includes the profiler."""
+        """Tell whether it was built for debugging, and so has its profiler."""
         loader = self.lib / "sgx" / "loader"
         return loader.exists() and _NO_PROFILER not in loader.read_bytes()
 
     @property
     def prints_stats(self) -> bool:
-        """Whether it accepts `sgx.enable_stats`."""
+        """Tell whether it accepts `sgx.enable_stats`."""
         return self.version < (1, 8) or self.is_debug_build
 
     @property
     def dumps_stats(self) -> bool:
-        """Whether SIGUSR1 makes it print them while it runs."""
+        """Tell whether SIGUSR1 makes it print its statistics while it runs."""
         return self.version >= (1, 8) and self.is_debug_build
 
     @cached_property
     def key(self) -> str:
-        """Changes whenever any of its binaries does."""
+        """Return a key that changes whenever any of its binaries does."""
         names = ("libsysdb.so", "direct/libpal.so", "sgx/libpal.so", "sgx/loader")
         return gramine_key([self.lib / name for name in names])
 
@@ -85,7 +87,7 @@ def _version(script: str, folder: Path) -> tuple[int, int]:
 
 @cache
 def gramine_from_wrapper(wrapper: Path) -> Gramine | None:
-    """The installation that a `gramine-sgx` or `gramine-direct` script belongs to."""
+    """Return the installation of a `gramine-sgx` or `gramine-direct` script."""
     script = first_bytes(wrapper, 16384).decode(errors="replace")
     match = re.search(r"^HOST_PAL_PATH=(.+)$", script, re.MULTILINE)
     folder = wrapper.resolve().parent
@@ -93,13 +95,13 @@ def gramine_from_wrapper(wrapper: Path) -> Gramine | None:
 
 
 def find_gramine() -> Gramine | None:
-    """The installation on PATH."""
+    """Return the installation on PATH."""
     wrapper = shutil.which("gramine-sgx") or shutil.which("gramine-direct")
     return gramine_from_wrapper(Path(wrapper)) if wrapper else None
 
 
 def debug_gramine(prefix: Path) -> Gramine:
-    """The installation under `prefix`, which must be able to print statistics."""
+    """Return the installation under `prefix`, which must be able to print statistics."""
     found = gramine_from_wrapper(prefix / "bin" / "gramine-sgx") or gramine_from_wrapper(
         prefix / "gramine-sgx"
     )

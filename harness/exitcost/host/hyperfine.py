@@ -1,4 +1,9 @@
-"""Timing one run with hyperfine 1.15 to 2.0, or with a stand-in where there is none."""
+"""Timing one run with hyperfine 1.15 to 2.0, or else with our own stopwatch.
+
+Users gain by having both. hyperfine needs no compiler, which an SGX server often lacks, and it lets
+them check a figure with a tool that they know. The stopwatch serves where hyperfine is missing or
+too old, as on Ubuntu 22.04.
+"""
 
 import json
 import re
@@ -8,7 +13,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from exitcost.core.usage import Cpu
 from exitcost.errors import ExitcostError
@@ -21,8 +25,6 @@ _OLDEST = (1, 15)
 
 @dataclass(frozen=True)
 class Timing:
-    """One run as hyperfine saw it."""
-
     wall_s: float
     cpu_s: float
     exit_code: int
@@ -35,19 +37,17 @@ class Timing:
 
 @dataclass(frozen=True)
 class Hyperfine:
-    """An installed hyperfine."""
-
     path: str
     version: str
 
     def command(self, argv: Sequence[str], export: Path) -> list[str]:
-        """Times `argv` once with no shell; its output goes where hyperfine's own would."""
+        """Return the command that times `argv` once, with no shell, into `export`."""
         options = ["-N", "--runs", "1", "-i", "--style", "none", "--output", "inherit"]
         return [self.path, *options, "--export-json", str(export), "--", shlex.join(argv)]
 
 
 class Stopwatch(Hyperfine):
-    """harness/c/tools/stopwatch, which writes what hyperfine would."""
+    """This runs harness/c/tools/stopwatch, which writes what hyperfine would."""
 
     def command(self, argv: Sequence[str], export: Path) -> list[str]:
         return [self.path, str(export), *argv]
@@ -62,7 +62,7 @@ def _inspect(path: str) -> Hyperfine | None:
 
 
 def find_hyperfine() -> Hyperfine:
-    """The hyperfine on PATH, unless it is too old, as Ubuntu 22.04's is."""
+    """Return the hyperfine on PATH, or the stopwatch if that is missing or too old."""
     path = shutil.which("hyperfine")
     if path and (found := _inspect(str(Path(path).absolute()))):
         return found
@@ -74,12 +74,8 @@ def find_hyperfine() -> Hyperfine:
     return Stopwatch(str(program), "replaced by exitcost's stopwatch")
 
 
-def _seconds(quantity: dict[str, Any]) -> float:
-    return float(quantity["value"])
-
-
 def parse_export(text: str) -> Timing | None:
-    """The first run in hyperfine's JSON; None if it never got to run the command."""
+    """Read the first run in hyperfine's JSON. Return None if the command never ran."""
     try:
         export = json.loads(text)
         result = export["results"][0]
@@ -92,7 +88,5 @@ def parse_export(text: str) -> Timing | None:
     if schema != 2:
         raise ExitcostError(f"This hyperfine writes JSON schema {schema}. Use one up to 2.0.")
     run = result["measurements"][0]
-    cpu = _seconds(run["time_user"]) + _seconds(run["time_system"])
-    return Timing(
-        _seconds(run["time_wall_clock"]), cpu, run["exit_code"], _seconds(run["time_user"])
-    )
+    wall, user, system = (run[f"time_{name}"]["value"] for name in ("wall_clock", "user", "system"))
+    return Timing(wall, user + system, run["exit_code"], user)

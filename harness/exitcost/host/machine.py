@@ -1,4 +1,4 @@
-"""A description of this machine, and whether it has or can emulate SGX."""
+"""Describing this machine, and telling whether it has or can emulate SGX."""
 
 import os
 import platform
@@ -14,17 +14,16 @@ from exitcost.support.files import digest
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on."""
+    """Return the number of cores that this process may run on."""
     return len(os.sched_getaffinity(0))
 
 
 def memory_bytes() -> int:
-    """The machine's physical memory."""
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Host(FrozenModel):
-    """What results record about the machine. `id` tells machines apart without naming them."""
+    """Results record this about the machine. `id` tells machines apart without naming them."""
 
     id: str
     cpu: str
@@ -35,7 +34,6 @@ class Host(FrozenModel):
 
 
 def describe_host() -> Host:
-    """This machine."""
     return Host(
         id=digest(platform.node(), read_text("/etc/machine-id"))[:8],
         cpu=cpu_info("model name") or platform.machine(),
@@ -47,25 +45,25 @@ def describe_host() -> Host:
 
 
 def hardware_problem() -> str | None:
-    """Why SGX hardware cannot be used here, or None if it can."""
+    """Return why SGX hardware cannot be used here, or None if it can."""
     obstacle = hardware_obstacle(read_machine())
     return str(obstacle) if obstacle else None
 
 
 def emulator_problem() -> str | None:
-    """Why the emulator cannot run here, or None if it can."""
+    """Return why the emulator cannot run here, or None if it can."""
     return emulator_obstacle(read_machine())
 
 
 def madagascar_bin() -> Path | None:
-    """The folder of Madagascar's programs, by RSFROOT or PATH."""
+    """Find the folder of Madagascar's programs, by RSFROOT or PATH."""
     root = os.environ.get("RSFROOT")
     found = (root and shutil.which("sfspike", path=f"{root}/bin")) or shutil.which("sfspike")
     return Path(found).absolute().parent if found else None
 
 
 class BusyMeter:
-    """How much of our CPUs other programs take, from when it is made."""
+    """This measures how much of our CPUs other programs take, from the moment it is made."""
 
     def __init__(self) -> None:
         self._start = self._reading()
@@ -78,7 +76,7 @@ class BusyMeter:
         return ours.elapsed, busy, sum(ours[:4])
 
     def share(self, at_least_s: float = 0) -> float:
-        """From 0 to 1. Ours is the time of children that have ended, and `at_least_s`."""
+        """Return their share, from 0 to 1. We count as having used `at_least_s` or more."""
         elapsed, busy, ours = (b - a for a, b in zip(self._start, self._reading(), strict=True))
         ours = max(ours, at_least_s)
         return round(min(1.0, max(0.0, busy - ours) / max(elapsed, 0.05) / usable_cores()), 2)

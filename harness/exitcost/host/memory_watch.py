@@ -27,7 +27,7 @@ def _has_ended(process: psutil.Process) -> bool:
 
 
 class MemoryWatch:
-    """Gathers the `samples` of one run. Some hosts and programs let nobody look."""
+    """This gathers the `samples` of one run, unless the host or the program forbids it."""
 
     def __init__(self) -> None:
         self.samples: list[MemorySample] = []
@@ -35,7 +35,7 @@ class MemoryWatch:
         self._user_s: dict[psutil.Process, float] = {}
 
     def _sample(self, process: psutil.Process) -> int:
-        """Returns its resident bytes."""
+        """Take a sample of the process, and return its resident bytes."""
         resident, before = process.memory_info().rss, self._user_s.get(process)
         if before is not None:
             if not (user_s := round(process.cpu_times().user - before, 3)):
@@ -52,30 +52,28 @@ class MemoryWatch:
     def _watch(self, members: Members, done: threading.Event) -> None:
         """Each pause lets a process go through its memory, and they grow to keep the cost low."""
         began, largest = time.monotonic(), 0
-        while not done.wait(
-            max(
-                _SHORTEST_PAUSE_S,
-                largest / PAGE * _PAUSE_PER_PAGE_S,
-                (time.monotonic() - began) / 10,
-            )
-        ):
+        pause_s = _SHORTEST_PAUSE_S
+        while not done.wait(pause_s):
             for process in members():
                 try:
                     largest = max(largest, self._sample(process))
                 except (OSError, psutil.Error):
-                    self.could_look &= _has_ended(process)
+                    if not _has_ended(process):
+                        self.could_look = False
+            for_memory_s = largest / PAGE * _PAUSE_PER_PAGE_S
+            pause_s = max(_SHORTEST_PAUSE_S, for_memory_s, (time.monotonic() - began) / 10)
 
     def watching(self, members: Members) -> AbstractContextManager[None]:
-        """Until the block ends."""
+        """Take samples until the block ends."""
         return beside(partial(self._watch, members))
 
 
 @contextmanager
 def small_pages() -> Iterator[None]:
-    """For all that is started meanwhile. An enclave has no huge pages."""
+    """Deny huge pages to all that starts within the block, as an enclave has none."""
     before = prctl(_GET_THP_DISABLE)
     prctl(_SET_THP_DISABLE, 1)
     try:
         yield
     finally:
-        prctl(_SET_THP_DISABLE, before > 0)
+        prctl(_SET_THP_DISABLE, 1 if before > 0 else 0)

@@ -1,4 +1,4 @@
-"""What keeps a machine from running each of Gramine's loaders. Nothing here looks at the host."""
+"""Telling from a survey what keeps a machine from running each of Gramine's loaders."""
 
 import errno
 import os
@@ -23,14 +23,14 @@ HOST_SIGNS = {
     ),
     r"(?:setting|retrieving) personality failed": f"{_NO_PERSONALITY}; {ALLOW_PERSONALITY}",
 }
-"""The same obstacles, as Gramine 1.4 to 1.9 report them: patterns in lower case."""
+"""Gramine 1.4 to 1.9 report the same obstacles in these words. The patterns are in lower case."""
 _FLC = "Flexible Launch Control"
 _ELSEWHERE = "use the emulator, or --host for a machine that has it"
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    """One that is not `removable` takes another machine."""
+    """If an obstacle is not `removable`, only another machine helps."""
 
     cause: str
     fix: str
@@ -94,7 +94,7 @@ def _absent(machine: HostSurvey) -> Obstacle:
 
 
 def hardware_obstacle(machine: HostSurvey) -> Obstacle | None:
-    """For gramine-sgx on the CPU's own SGX."""
+    """Return what keeps gramine-sgx from using the CPU's own SGX."""
     if not (device := machine.device):
         return _absent(machine)
     if device.error:
@@ -109,12 +109,12 @@ def hardware_obstacle(machine: HostSurvey) -> Obstacle | None:
 
 
 def direct_obstacle(machine: HostSurvey) -> Obstacle | None:
-    """For gramine-direct, which turns address randomisation off."""
+    """Return what stops gramine-direct, which turns address randomisation off."""
     return None if machine.can_fix_addresses else Obstacle(_NO_PERSONALITY, ALLOW_PERSONALITY)
 
 
 def emulator_obstacle(machine: HostSurvey) -> str | None:
-    """For gramine-sgx on the emulator."""
+    """Return what keeps gramine-sgx from running on the emulator."""
     if machine.architecture != "x86_64":
         return "the emulator needs an x86-64 machine"
     if missing := {"fsgsbase", "aes", "xsave", "rdrand"} - machine.flags:

@@ -27,7 +27,7 @@ from exitcost.host.stepping import step
 from exitcost.support.sizes import GIB, KIB, PAGE, power_of_two
 
 Event = tuple[int, int]
-"""A type and a configuration of perf_event_open."""
+"""An event is a type and a configuration of perf_event_open."""
 TLB_MISSES: list[Event] = [(3, 3 | write << 8 | 1 << 16) for write in (0, 1)]
 _PERF_EVENT_OPEN, _USER_ONLY, _CLOSE_ON_EXEC = 298, 0x60, 8
 _WINDOWS = 3
@@ -46,13 +46,13 @@ def forget_accesses(pid: int) -> None:
 
 
 def accessed_bytes(pid: int) -> int:
-    """The pages that were used since `forget_accesses`."""
+    """Return the size of the pages that were used since `forget_accesses`."""
     found = re.search(r"Referenced: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())
     return int(found[1]) * KIB if found else 0
 
 
 def count_events(process: psutil.Process, events: list[Event], seconds: float) -> int:
-    """In all its threads for this long; 0 if the machine cannot count them."""
+    """Count the events in all its threads for this long, or return 0 if none can be."""
     with ExitStack() as stack:
         counters = []
         for thread in process.threads() if os.uname().machine == "x86_64" else ():
@@ -85,7 +85,7 @@ def _stopped(process: psutil.Process) -> Iterator[None]:
 
 
 def _window(process: psutil.Process, working_set: int) -> float | None:
-    """Let it run for a moment, too short for it to come back to many pages."""
+    """Run it too briefly to revisit many pages, and return its nanoseconds for each page."""
     forget_accesses(process.pid)
     before = _cpu_ns(process.pid)
     os.kill(process.pid, signal.SIGCONT)
@@ -97,7 +97,7 @@ def _window(process: psutil.Process, working_set: int) -> float | None:
 
 @cache
 def _random_reads_ns(size: int, by_bits: bool) -> float:
-    """Setting an accessed bit takes many times as long as the read."""
+    """Time a random read. With `by_bits` it also sets an accessed bit, which is slow."""
     if not probes():
         return 0
     times = []
@@ -111,7 +111,7 @@ def _random_reads_ns(size: int, by_bits: bool) -> float:
 
 
 def _accessed_data_pages(process: psutil.Process) -> int:
-    """Not code or small read-only files: any program that ends marks those it shared as used."""
+    """Count used pages, less code and small files, which other programs also mark."""
     data = (
         each.referenced
         for each in process.memory_maps(grouped=False)
@@ -129,7 +129,7 @@ def _scattered(process: psutil.Process) -> bool:
 
 
 def visits(process: psutil.Process, working_set: int) -> Visits | None:
-    """What it is doing now; None if it hardly runs."""
+    """Measure how the process uses its memory now, or return None if it hardly runs."""
     before = _cpu_ns(process.pid)
     misses = count_events(process, TLB_MISSES, 0.01)
     times = [(_cpu_ns(process.pid) - before) / misses] if misses else []

@@ -1,4 +1,4 @@
-"""How long a cgroup's CPU quota has held us back, as that of a container or a CI job does."""
+"""Measuring how long a cgroup's CPU quota, such as a container's, has held us back."""
 
 import re
 from contextlib import suppress
@@ -10,7 +10,7 @@ _SECONDS = {"time": 1e-9, "usec": 1e-6}  # cgroup v1 and v2
 
 
 def _groups() -> list[Path]:
-    """Ours and those above it. A container may have its own mounted in place of the root."""
+    """Return our cgroup and those above it. A container may mount its own as the root."""
     groups = []
     with suppress(OSError):
         for line in _MEMBERSHIP.read_text(errors="surrogateescape").splitlines():
@@ -22,7 +22,7 @@ def _groups() -> list[Path]:
 
 
 def throttled_seconds() -> float:
-    """So far, summed over the cores on which something was ready to run; 0 without a quota."""
+    """Return the time held back so far, summed over cores, or 0 without a quota."""
     total = 0.0
     for group in _groups():
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Speculative Store Bypass Disable (SSBD), which all enclave code runs with."""
+"""Turning on Speculative Store Bypass Disable (SSBD), which all enclave code runs with."""
 
 import ctypes
 from collections.abc import Iterator
@@ -9,12 +9,12 @@ _PRCTL, _ENABLE, _DISABLE, _FORCE_DISABLE = 1, 2, 4, 8
 
 
 def prctl(option: int, *arguments: int) -> int:
-    """The system call, with the arguments that are left out zero."""
+    """Make the system call, with zero for the arguments that are left out."""
     return int(ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (*arguments, 0, 0, 0, 0))))
 
 
 def store_bypass_problem() -> str | None:
-    """Why programs cannot be run both with and without SSBD here, or None if they can."""
+    """Return why programs cannot run both with and without SSBD, if they cannot."""
     state = prctl(_GET, _STORE_BYPASS)
     if state > 0 and state & (_DISABLE | _FORCE_DISABLE):
         return "this host forces SSBD on every program"
@@ -25,7 +25,7 @@ def store_bypass_problem() -> str | None:
 
 @contextmanager
 def store_bypass_disabled() -> Iterator[None]:
-    """For this thread and all that it starts meanwhile. Ask `store_bypass_problem` first."""
+    """Turn SSBD on for this thread and its children. Ask for a problem first."""
     prctl(_SET, _STORE_BYPASS, _DISABLE)
     try:
         yield

@@ -1,4 +1,4 @@
-"""How fast this machine is, by the probes in harness/c/tools/probes."""
+"""Measuring how fast this machine is, with the probes in harness/c/tools/probes."""
 
 import ctypes
 import time
@@ -14,12 +14,12 @@ from exitcost.support.files import C_SOURCES
 
 _SLICES = 7
 _SHORTEST_S = 0.05
-"""Long enough to have to share the core, if others want it."""
+"""A probe this long has to share its core if other programs want it."""
 
 
 @cache
 def probes() -> ctypes.CDLL | None:
-    """Built on first use; None if they cannot be."""
+    """Return the library of probes, which is built on first use, or None if it cannot be."""
     try:
         return ctypes.CDLL(str(shared_library(C_SOURCES / "tools/probes", "probes.so")))
     except (ExitcostError, OSError):
@@ -27,7 +27,7 @@ def probes() -> ctypes.CDLL | None:
 
 
 def probe(name: str, *arguments: int) -> float:
-    """Nanoseconds for one step."""
+    """Run a probe, and return the nanoseconds that one of its steps took."""
     function = getattr(probes(), f"probe_{name}")
     function.restype = ctypes.c_double
     return float(function(*map(ctypes.c_long, arguments)))
@@ -44,7 +44,7 @@ def _unthrottled_clock() -> float:
 
 
 def measure_speed() -> HostSpeed:
-    """In about 0.15 s."""
+    """Run the probes, which takes about 0.15 s."""
     problem = store_bypass_problem()
     built, wall, cpu = probes(), _unthrottled_clock(), time.thread_time()
 

@@ -21,7 +21,7 @@ def _computing_thread(process: psutil.Process) -> int | None:
 
 
 def step(process: psutil.Process, instructions: int) -> list[int]:
-    """The address of each. It ends early at a system call, which might block, or at a signal."""
+    """Return the address of each instruction run. A system call or a signal ends it early."""
     thread = _computing_thread(process) if os.uname().machine == "x86_64" else None
     if not thread or _libc.ptrace(_SEIZE, thread, 0, 0):
         return []

@@ -1,4 +1,4 @@
-"""All that decides whether and how SGX runs here, read once into one record."""
+"""Reading all that decides whether and how SGX runs here into one record."""
 
 import ctypes
 import errno
@@ -29,7 +29,7 @@ class DeviceFile:
     group: str = "root"
     open_to_group: bool = False
     listed_in_group: bool = False
-    """Whether the user is, though this login may be older than that."""
+    """The user is listed in the group, though this login may be older than that entry."""
     noexec: bool = False
     nodev: bool = False
     edmm: bool = False
@@ -48,14 +48,15 @@ class HostSurvey:
     kernel_epc_bytes: int = 0
     container: bool = False
     distribution: str = ""
-    """Its code name, or that of the Ubuntu that it is built on."""
+    """This is the release's code name, or that of the Ubuntu that it is built on."""
     can_fix_addresses: bool = True
-    """Whether `personality` may turn address randomisation off."""
+    """The `personality` call may turn address randomisation off."""
 
     @property
     def epc_bytes(self) -> int | None:
-        """Older kernels do not tell it."""
-        return self.kernel_epc_bytes or (self.cpu and self.cpu.epc_bytes) or None
+        """Return the size of the EPC, which older kernels leave to CPUID to tell."""
+        by_cpuid = self.cpu.epc_bytes if self.cpu else 0
+        return self.kernel_epc_bytes or by_cpuid or None
 
     @property
     def edmm(self) -> bool:
@@ -63,22 +64,24 @@ class HostSurvey:
 
     @property
     def exinfo(self) -> bool:
-        """Whether an enclave can learn the address of a fault. EDMM comes with that."""
+        """Tell whether an enclave can learn the address of a fault, as it can with EDMM."""
         return self.cpu.exinfo if self.cpu else self.edmm
 
     @property
     def generation(self) -> int:
-        return self.cpu.generation if self.cpu else 1 + self.edmm
+        if self.cpu:
+            return self.cpu.generation
+        return 2 if self.edmm else 1
 
     @property
     def fast_clock(self) -> bool:
-        """Whether Gramine reads the time without an exit. SGX1 forbids RDTSC in an enclave."""
+        """Tell whether Gramine reads the time without an exit, which SGX1 forbids."""
         cpu = self.cpu
         return bool(cpu and cpu.generation == 2 and cpu.steady_tsc and cpu.tsc_rate_known)
 
 
 def read_text(path: str | Path) -> str:
-    """Of a file of the system's, which may be absent."""
+    """Return the text of a system file, or nothing if it is absent."""
     try:
         return Path(path).read_text()
     except OSError:
@@ -87,13 +90,13 @@ def read_text(path: str | Path) -> str:
 
 @cache
 def cpu_info(field: str) -> str:
-    """A line of /proc/cpuinfo."""
+    """Return a field of /proc/cpuinfo."""
     match = re.search(rf"^{field}\s*: (.*)$", read_text("/proc/cpuinfo"), re.MULTILINE)
     return match[1] if match else ""
 
 
 def _serves_edmm(descriptor: int) -> bool:
-    """Gramine's own test, which finds backports too: only with EDMM is this request invalid."""
+    """Ask as Gramine does, which finds backports too: only EDMM calls this request invalid."""
     try:
         fcntl.ioctl(descriptor, _REMOVE_PAGES, bytes(24))
     except OSError as error:
@@ -102,7 +105,7 @@ def _serves_edmm(descriptor: int) -> bool:
 
 
 def read_device(path: str = DEVICE) -> DeviceFile | None:
-    """None if it is not there."""
+    """Describe the SGX device, or return None if it is not there."""
     try:
         status, mount_flags = os.stat(path), os.statvfs(path).f_flag
     except OSError:
@@ -148,7 +151,6 @@ def _distribution() -> str:
 
 @cache
 def read_machine() -> HostSurvey:
-    """This one."""
     nodes = Path("/sys/devices/system/node").glob("node*/x86/sgx_total_bytes")
     return HostSurvey(
         cpu=read_processor(),

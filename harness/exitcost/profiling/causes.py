@@ -1,4 +1,4 @@
-"""The activity of a trace, divided among the calls, stacks and files that cause it."""
+"""Dividing the activity of a trace among the calls, stacks and files that cause it."""
 
 import os
 import re
@@ -22,13 +22,13 @@ _SOCKETS = "sockets on any port"
 
 @dataclass(eq=False)
 class _TracedProgram:
-    """A process, for as long as it runs one program. A child's first takes its parent's name."""
+    """A process while it runs one program. A child has its parent's name until an exec."""
 
     command: str
     is_inherited: bool = False
 
 
-class _Place(NamedTuple):
+class _CallPlace(NamedTuple):
     life: _TracedProgram
     stack: int
     syscall: str
@@ -36,7 +36,7 @@ class _Place(NamedTuple):
 
 
 class Cause(NamedTuple):
-    """`site` has no figures yet."""
+    """A cause is what one call site did. The `site` has no exits or time yet."""
 
     site: CallSite
     activity: Activity
@@ -48,7 +48,7 @@ class _Divider:
         self._first = _TracedProgram(command, is_inherited=True)
         self._lives: dict[int, _TracedProgram] = {}
         self._forking: dict[int, StackedCall] = {}
-        self.places: dict[_Place, Activity] = defaultdict(Activity)
+        self.places: dict[_CallPlace, Activity] = defaultdict(Activity)
 
     def _file(self, call: Call) -> str | None:
         target = ""
@@ -66,7 +66,7 @@ class _Divider:
             return _SOCKETS if self._observer.tally.online else PIPE
         return target if target.startswith("/") and not is_virtual(target) else None
 
-    def _count(self, timed: Sequence[Activity], place: _Place) -> None:
+    def _count(self, timed: Sequence[Activity], place: _CallPlace) -> None:
         whole = self._observer.footprint.whole
         self._observer.tally.activities = [whole]
         if timed:
@@ -74,12 +74,12 @@ class _Divider:
             self._observer.tally.activities += [*others, self.places[place]]
 
     def _meet(self, tid: int, fork: StackedCall, timed: Sequence[Activity]) -> None:
-        """A new process pays for its own enclave, under the stack that asked for it."""
+        """Charge a new process's enclave to that process, under the stack that forked it."""
         life = self._lives[fork.call.tid]
         if "CLONE_THREAD" not in fork.call.arguments:
             life = _TracedProgram(life.command, is_inherited=True)
         self._lives[tid] = life
-        self._count(timed, _Place(life, fork.stack, fork.call.name, None))
+        self._count(timed, _CallPlace(life, fork.stack, fork.call.name, None))
         self._observer.adopt(tid, fork.call)
 
     def _on_exec(self, each: StackedCall) -> None:
@@ -106,14 +106,16 @@ class _Divider:
                 self._meet(call.result, each, timed)
         elif call.name.startswith("execve") and call.result == 0:
             self._on_exec(each)
-        self._count(timed, _Place(self._lives[call.tid], each.stack, call.name, self._file(call)))
+        self._count(
+            timed, _CallPlace(self._lives[call.tid], each.stack, call.name, self._file(call))
+        )
         self._observer.feed(call)
 
 
 def _by_file(site: CallSite, activity: Activity, locate: Callable[[str], str]) -> Iterator[Cause]:
-    """A call can come across other files than it names, as a listing does."""
+    """Yield a cause for each file, as a call such as a listing meets files it does not name."""
     files = {path: use for path, use in activity.files.items() if not os.path.isdir(locate(path))}
-    own = {path: files.pop(path) for path in [site.file] if path in files}
+    own = {site.file: files.pop(site.file)} if site.file in files else {}
     yield Cause(site, Activity(calls=activity.calls, events=Counter(+activity.events), files=own))
     for path, use in files.items():
         yield Cause(site._replace(file=path, calls=0), Activity(files={path: use}))
@@ -127,7 +129,11 @@ def read_causes(
     window: Sequence[int],
     locate: Callable[[str], str],
 ) -> tuple[Footprint, list[Cause]]:
-    """As `read_trace`, with the causes of the timed part. `streams` has the name of each."""
+    """Return a trace's footprint and the causes of its timed part.
+
+    `streams` names the standard streams. `window` gives the positions in the trace between which a
+    server was under load, and is empty for a command.
+    """
     observer = Observer(str(cwd), streams)
     observer.footprint.load = Activity() if window else None
     divider, timed = _Divider(observer, command, streams), [observer.footprint.timed]

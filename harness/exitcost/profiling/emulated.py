@@ -1,4 +1,4 @@
-"""A run on the emulator that also records who causes its exits and time."""
+"""Profiling a run on the emulator, which records who causes its exits and time."""
 
 import os
 import shlex
@@ -7,14 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from exitcost.core.attribution import Attribution
-from exitcost.core.terms import Evidence
+from exitcost.core.terms import Evidence, Mode
 from exitcost.execution.command import Launch
 from exitcost.host.gramine import Gramine
 from exitcost.manifests.encrypted import encrypted_folder
+from exitcost.profiling.patterns import summarise_profile
 from exitcost.profiling.stacks.emulator_records import Recording
 from exitcost.profiling.stacks.names import Symbols
-from exitcost.results.runs import Outcome
+from exitcost.results.runs import Configuration, Outcome
 from exitcost.running.executor import Run
+from exitcost.running.launcher import Variant
 from exitcost.running.program import Program
 from exitcost.running.runner import MakeSampler, Runner
 from exitcost.support.files import is_within
@@ -26,10 +28,10 @@ _EXITLESS = (
 
 
 class RecordedRun:
-    """Start `launch`, and then read the `attribution`."""
+    """The runner starts `launch`, and then asks for the `attribution`."""
 
     def __init__(self, program: Program, gramine: Gramine, launch: Launch, folder: Path) -> None:
-        self._staged, self._libc = program.staged, str(gramine.runtime / "libc.so.6")
+        self._staged, self._libc = program.staged, gramine.libc
         own = [gramine.lib / "libsysdb.so", gramine.lib / "sgx" / "libpal.so"]
         footprint, whole = program.footprint, not program.is_server
         files = [
@@ -41,7 +43,6 @@ class RecordedRun:
         self.launch = launch if whole else replace(launch, watch=self._recording.window)
 
     def attribution(self, run: Run, outcome: Outcome) -> Attribution:
-        """Of a run that went well."""
         assert outcome.usage
         execution = run.execution
         staged, twins = self._staged, encrypted_folder(self._staged)
@@ -56,6 +57,7 @@ class RecordedRun:
             return names.get(whole, whole.removesuffix(" (deleted)"))
 
         found = self._recording.read(shlex.join(staged.argv), Symbols(self._libc), rename)
+        notes = [*found.notes, _EXITLESS] if self.launch.exitless else found.notes
         return Attribution(
             Evidence.EMULATED,
             found.sites,
@@ -63,13 +65,26 @@ class RecordedRun:
             outcome.counts.eexit if outcome.counts else None,
             execution.served.requests if execution.served else None,
             {} if execution.window else found.lifetimes,
-            found.notes + [_EXITLESS] * self.launch.exitless,
+            notes,
             outcome.cpu_s and outcome.cpu_s - found.overhead_s,
         )
 
 
 def emulator_sampler(runner: Runner) -> MakeSampler:
-    """Have the emulator record a run of this runner's."""
+    """Return the sampler that has the emulator record one of this runner's runs."""
     gramine = runner.launcher.toolchain.gramine
     assert gramine
     return partial(RecordedRun, runner.program, gramine)
+
+
+def can_be_recorded(known: Configuration) -> bool:
+    """Only the emulator sees into an enclave."""
+    emulated = known.mode == Mode.SGX and known.evidence == Evidence.EMULATED
+    return emulated and not known.as_on_hardware
+
+
+def record_apart(runner: Runner, variant: Variant) -> Outcome | None:
+    """Profile one extra run for a row's breakdown and advice, or return None if it fails."""
+    found = runner.run(variant, sampler=emulator_sampler(runner)).attribution
+    files, public = runner.program.footprint.whole.files, runner.program.redactor.path
+    return Outcome(digest=summarise_profile(found, files, public)) if found else None

@@ -1,4 +1,4 @@
-"""Who causes the estimated exits and time, from a native trace with stacks."""
+"""Finding who causes the estimated exits and time, from a native trace with stacks."""
 
 import os
 import shlex
@@ -59,11 +59,14 @@ def _streams(program: Program, run: Run, log: Path) -> dict[str, str]:
     staged, streams = program.staged, run.execution.stream_names()
     if staged.piped:
         return streams | dict.fromkeys(inherited_pipes(log), "standard input")
-    return streams | {os.path.realpath(p): os.path.realpath(p) for p in [staged.stdin] if p}
+    if staged.stdin:
+        real = os.path.realpath(staged.stdin)
+        return streams | {real: real}
+    return streams
 
 
 def _native_seconds(native: Outcome, requests: int | None) -> float:
-    """For a server, of as many requests as its client made under the trace."""
+    """Return the native time, for a server that of as many requests as were traced."""
     rate = native.served and native.served.throughput
     return requests / rate if requests and rate else native.wall_s or 0
 
@@ -71,7 +74,7 @@ def _native_seconds(native: Outcome, requests: int | None) -> float:
 def _own_work(
     native_s: float, staged: StagedWorkload, stages: Mapping[str, Lifetime]
 ) -> list[CallSite]:
-    """The native time, by each program's share of the CPU time."""
+    """Divide the native time among the programs, by their shares of the CPU time."""
     command, interpreted = shlex.join(staged.argv), shlex.join(staged.entry()[1])
     shares = {name: stage.cpu_s for name, stage in stages.items() if stage.cpu_s} or {command: 1.0}
     return [
@@ -88,7 +91,7 @@ def _own_work(
 def estimated_attribution(
     runner: Runner, variant: Variant, stages: Mapping[str, Lifetime], options: Options
 ) -> Attribution:
-    """It adds up to the estimate for the same trace. `stages` are those of a native run."""
+    """Divide the estimate among its causes. `stages` come from a native run."""
     if problem := strace_problem():
         raise ExitcostError(f"An estimate needs a trace, but {problem}.")
     program, launcher = runner.program, runner.launcher
@@ -118,11 +121,15 @@ def estimated_attribution(
     except Refused as refusal:
         raise ExitcostError(f"Cannot estimate this manifest: {refusal.failure.cause}.") from None
     notes = [_ADDED_ONLY, *interpreters(code)[1], *notes_on(native)]
+    if len(trace.stacks) == 1:
+        notes.append(_NO_STACKS)
+    if trace.is_cut_short:
+        notes.append(TRUNCATED)
     return Attribution(
         Evidence.ESTIMATED,
         sites + _own_work(native_s, staged, stages),
         native_s + sum(whole.seconds.values()),
         whole.exits,
         requests,
-        notes=notes + [_NO_STACKS] * (len(trace.stacks) == 1) + [TRUNCATED] * trace.is_cut_short,
+        notes=notes,
     )

@@ -1,6 +1,6 @@
-"""An estimate, divided among its causes: each gets what it adds to a run that does nothing."""
+"""Dividing an estimate among its causes. Each gets what it adds to a run that does nothing."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,20 +27,20 @@ _WORK = {
 
 
 class Cost(NamedTuple):
-    """What Gramine and SGX add."""
+    """Gramine and SGX add these exits and seconds."""
 
     exits: int
     seconds: Mapping[Part, float]
 
     def beyond(self, other: "Cost") -> "Cost":
-        """Never less than nothing."""
+        """Return by how much this exceeds `other`, which is never below zero."""
         seconds = {part: max(0.0, s - other.seconds[part]) for part, s in self.seconds.items()}
         return Cost(max(0, self.exits - other.exits), seconds)
 
 
 @dataclass(frozen=True)
 class Pricing:
-    """The model of `estimate`, for one manifest and profile."""
+    """This applies the model of `estimate` for one manifest and one machine."""
 
     staged: StagedWorkload
     protection: Protection
@@ -48,7 +48,7 @@ class Pricing:
     profile: MachineProfile
 
     def cost(self, footprint: Footprint, native_s: float = 0) -> Cost:
-        """May be refused."""
+        """Return what a footprint costs, or raise `Refused` if the manifest cannot run it."""
         facts = gather_facts(self.staged, footprint, self.protection, self.settings)
         guess = estimate(footprint, self.protection, self.settings, self.profile, native_s, facts)
         assert guess.counts
@@ -57,7 +57,7 @@ class Pricing:
         return Cost(guess.counts.eexit or 0, {p: hardware[p] + software[p] for p in _WORK})
 
     def work(self, part: Part, site: CallSite) -> Work:
-        """The model has fewer parts than a profile."""
+        """Return the kind of work of a part, as the model has fewer parts than a profile."""
         if part == Part.FILES and site.file in self.protection.encrypted:
             return Work.ENCRYPTION
         return Work.PIPES if part == Part.LIBRARY_OS and site.file == PIPE else _WORK[part]
@@ -80,7 +80,7 @@ def _added(footprint: Footprint, causes: Sequence[Cause], pricing: Pricing) -> I
 
 
 def _cut_to(total: int, counts: Sequence[int]) -> list[int]:
-    """In proportion, and in whole numbers that add up."""
+    """Scale the counts down to whole numbers that add up to `total`, if they exceed it."""
     if (whole := sum(counts)) <= total:
         return list(counts)
     cut = [count * total // whole for count in counts]
@@ -93,24 +93,26 @@ def _cut_to(total: int, counts: Sequence[int]) -> list[int]:
 def divide(
     whole: Cost, footprint: Footprint, causes: Sequence[Cause], pricing: Pricing, command: str
 ) -> list[CallSite]:
-    """They add up to `whole`. What no call causes is the start-up of `command`."""
+    """Return sites that add up to `whole`. What no call causes is the start-up of `command`."""
     costs = list(_added(footprint, causes, pricing))
     exits = _cut_to(whole.exits, [cost.exits for cost in costs])
-    times: dict[CallSite, float] = {}
+    times = defaultdict[CallSite, float](float)
     calls, counted = Counter[CallSite](), Counter[CallSite]()
     own = CallSite(command, (), Work.LIBRARY_OS if footprint.load else Work.STARTUP)
     for part, seconds in whole.seconds.items():
         caused = sum(cost.seconds[part] for cost in costs)
         share = min(1, seconds / caused) if caused else 0
         for (site, _), cost in zip(causes, costs, strict=True):
-            site = site._replace(work=pricing.work(part, site), calls=0)
-            times[site] = times.get(site, 0) + cost.seconds[part] * share
+            times[site._replace(work=pricing.work(part, site), calls=0)] += (
+                cost.seconds[part] * share
+            )
         rest = own if part in (Part.LIBRARY_OS, Part.FORK) else own._replace(work=_WORK[part])
-        times[rest] = times.get(rest, 0) + max(0, seconds - caused)
+        times[rest] += max(0, seconds - caused)
     for (site, _), count in zip(causes, exits, strict=True):
         leaving = site._replace(work=Work.TRANSITIONS, calls=0)
         counted[leaving] += count
-        calls[leaving] += site.calls * (count > 0)
+        if count:
+            calls[leaving] += site.calls
     counted[own._replace(work=Work.TRANSITIONS)] += whole.exits - sum(exits)
     return [
         site._replace(calls=calls[site], eexit=counted[site], time_s=seconds)

@@ -1,4 +1,4 @@
-"""What every kind of profile makes of a run's outcome."""
+"""Checking the outcome of a profiled run, whatever the kind of profile."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ _BUSY = "The machine was busy, so waits and stages took longer than they should.
 
 
 def require_run(outcome: Outcome, kind: str, staged: StagedWorkload, options: Options) -> Outcome:
-    """One that went well. `kind` goes before the word "run"."""
+    """Return the outcome, or refuse one that failed. Its message says "the `kind` run"."""
     if failure := outcome.failure:
         name = f"{staged.workload.name} profile"
         cause = options.with_log(failure.cause, name, outcome.log)
@@ -22,11 +22,11 @@ def require_run(outcome: Outcome, kind: str, staged: StagedWorkload, options: Op
 
 
 def notes_on(outcome: Outcome) -> list[str]:
-    """What a reader of its figures should know."""
-    return [*outcome.warnings, *[_BUSY] * (outcome.busy >= BUSY_SHARE)]
+    """Return what a reader of this run's figures should know."""
+    return [*outcome.warnings, _BUSY] if outcome.busy >= BUSY_SHARE else list(outcome.warnings)
 
 
 def attribution_of(outcome: Outcome) -> Attribution:
-    """Of a recorded or sampled run, with those notes."""
+    """Return the attribution of a profiled run, with the notes on that run."""
     assert outcome.attribution
     return replace(outcome.attribution, notes=[*outcome.attribution.notes, *notes_on(outcome)])

@@ -1,5 +1,6 @@
 """Profiles from perf data: Gramine's own of an enclave, and Linux's of a run without SGX."""
 
+import math
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -11,10 +12,9 @@ from exitcost.core.terms import Mode
 from exitcost.errors import ExitcostError
 from exitcost.host.compiler import find_compiler
 from exitcost.host.gramine import MISSING, debug_gramine, find_gramine
-from exitcost.host.perf import perf_problem
 from exitcost.options import Options
 from exitcost.profiling.outcomes import attribution_of, require_run
-from exitcost.profiling.perf import PerfRun
+from exitcost.profiling.perf import PerfRun, perf_problem
 from exitcost.profiling.sgx_profile import Sampling, SgxProfileRun
 from exitcost.running.device import cannot_emulate, choose_device
 from exitcost.running.launcher import Variant
@@ -30,12 +30,13 @@ _NO_STACKS = "Exits are told apart only by process and OCALL, as their stacks wo
 
 
 def require_perf() -> None:
-    """Before any run is spent."""
-    compiler = (
-        None if find_compiler() else "its stacks need a C compiler. Install gcc and libc6-dev"
-    )
-    if problem := perf_problem() or compiler:
+    """Refuse `--perf` where it cannot work, before any run is spent."""
+    if problem := perf_problem():
         raise ExitcostError(f"Cannot use --perf: {problem}.")
+    if not find_compiler():
+        raise ExitcostError(
+            "Cannot use --perf: its stacks need a C compiler. Install gcc and libc6-dev."
+        )
 
 
 def _perf_attribution(
@@ -53,7 +54,7 @@ def _perf_attribution(
 def perf_attributions(
     repairer: Repairer, settings: Settings, commands: Iterable[str], options: Options
 ) -> Iterator[Attribution]:
-    """Of a native run, and a direct one if there is Gramine. `commands` are the native stages."""
+    """Yield a native profile, and one under gramine-direct if that is installed."""
     gramine, lines = repairer.toolchain.gramine, list(commands)
     yield _perf_attribution(repairer, Variant(Mode.NATIVE), lines, options)
     if gramine and gramine.supports(Mode.DIRECT):
@@ -63,7 +64,7 @@ def perf_attributions(
 
 
 def without_blind_hardware(options: Options, server: bool) -> Options:
-    """A real enclave needs a debug build to be sampled. Left to choose, we emulate one instead."""
+    """Switch to the emulator if a real enclave lacks the debug build to sample it."""
     gramine = find_gramine()
     device = choose_device(options.sgx, gramine, options.profile)
     build = debug_gramine(options.debug_gramine) if options.debug_gramine else gramine
@@ -71,7 +72,7 @@ def without_blind_hardware(options: Options, server: bool) -> Options:
         return options
     if build.is_debug_build and (build.dumps_stats or not server):
         return options
-    needed = "a debug build of Gramine" + " 1.8 or later" * server
+    needed = "a debug build of Gramine 1.8 or later" if server else "a debug build of Gramine"
     if options.sgx != "auto" or cannot_emulate():
         raise ExitcostError(
             f"A profile on SGX hardware needs {needed}. Name its prefix with --debug-gramine, "
@@ -84,7 +85,7 @@ def without_blind_hardware(options: Options, server: bool) -> Options:
 def sgx_profile_attribution(
     repairer: Repairer, variant: Variant, commands: Iterable[str], options: Options
 ) -> Attribution:
-    """From one run for time and one for exits, as Gramine samples only one or the other."""
+    """Join a run for time and a run for exits, as Gramine samples only one."""
     require_run(repairer.confirm(variant), "enclave", staged := repairer.program.staged, options)
     gramine = repairer.toolchain.counter or repairer.toolchain.gramine
     assert gramine
@@ -103,10 +104,12 @@ def sgx_profile_attribution(
     counted = sampled(Sampling.OCALL_INNER if fits else Sampling.OCALL_OUTER)
     # A client with a time limit makes other numbers of requests in the two.
     scale = counted.requests / timed.requests if counted.requests and timed.requests else 1
-    too_large = [_NO_STACKS.format(format_size(-(-needed // GIB) * GIB))] * (not fits)
+    notes = [*timed.notes, *counted.notes, _LIMITS]
+    if not fits:
+        notes.append(_NO_STACKS.format(format_size(math.ceil(needed / GIB) * GIB)))
     return replace(
         counted,
         sites=[*counted.sites, *(s._replace(time_s=s.time_s * scale) for s in timed.sites)],
         wall_s=timed.wall_s * scale,
-        notes=list(dict.fromkeys([*timed.notes, *counted.notes, _LIMITS, *too_large])),
+        notes=list(dict.fromkeys(notes)),
     )

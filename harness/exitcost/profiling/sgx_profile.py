@@ -1,4 +1,4 @@
-"""A run under `sgx.profile`, the sampler that a debug build of Gramine has for real enclaves."""
+"""Profiling a real enclave with `sgx.profile`, the sampler in a debug build of Gramine."""
 
 import re
 import shutil
@@ -20,10 +20,11 @@ from exitcost.emulation.emulator import with_real_interrupts
 from exitcost.execution.command import Launch
 from exitcost.execution.polling import polling
 from exitcost.host.gramine import Gramine
-from exitcost.profiling.sampled_sites import SampleLocation, process_names, programs_of, sites_of
+from exitcost.profiling.sampled_sites import SampleLocation, process_names, programs_of
 from exitcost.profiling.stacks.names import Symbols
 from exitcost.profiling.stacks.perf_data import read_events
 from exitcost.profiling.stacks.perf_samples import Process, SampleReader
+from exitcost.profiling.stacks.table import totalled
 from exitcost.results.runs import Outcome
 from exitcost.running.executor import SGX_PERF_DATA, Run
 from exitcost.running.program import Program
@@ -46,7 +47,7 @@ class Sampling(StrEnum):
 
     @property
     def settings(self) -> dict[str, Value]:
-        """For every process, with stacks where Gramine allows them."""
+        """Return the settings that sample every process, with stacks where Gramine can."""
         often: dict[str, Value] = {"sgx.profile.frequency": 250} if self == self.AEX else {}
         return often | {
             "sgx.profile.enable": "all",
@@ -56,7 +57,7 @@ class Sampling(StrEnum):
 
 
 class SgxProfileRun:
-    """Start `launch` with the settings of `sampling` and statistics; then read `attribution`."""
+    """The runner starts `launch` with `sampling.settings`, then asks for `attribution`."""
 
     def __init__(
         self,
@@ -69,7 +70,7 @@ class SgxProfileRun:
         folder: Path,
     ) -> None:
         self._program, self._evidence, self._sampling = program, evidence, sampling
-        self._symbols = Symbols(str(gramine.runtime / "libc.so.6"))
+        self._symbols = Symbols(gramine.libc)
         self._names, self._folder = process_names(program, commands), folder
         self._cwd = launch.directory or program.staged.directory
         self._theirs = set(self._cwd.iterdir())
@@ -135,27 +136,28 @@ class SgxProfileRun:
             yield from ((place, running.user * n / counts.total()) for place, n in counts.items())
 
     def attribution(self, run: Run, outcome: Outcome) -> Attribution:
-        """Of a run that went well: its time or its exits, by the sampling."""
+        """Return the run's time if AEXs were sampled, and otherwise its exits."""
         assert outcome.usage
-        reader, timed = SampleReader(self._symbols, programs_of(self._program)), Sampling.AEX
-        work, samples = (
-            None if self._sampling == timed else Work.TRANSITIONS,
-            Counter[SampleLocation](),
-        )
+        reader = SampleReader(self._symbols, programs_of(self._program))
+        work = None if self._sampling == Sampling.AEX else Work.TRANSITIONS
+        samples, notes = Counter[SampleLocation](), []
         for file in self._of_the_load(self._collect(run)):
             found = reader.read(read_events(file))
             samples.update(SampleLocation(each.process, each.frames, work) for each in found)
         with run.execution.stderr.open("rb") as log:
-            dropped = sum(b"reading stack failed" in line for line in log)
-        notes = [f"Time is from {samples.total():,} samples of sgx.profile."] * (not work)
-        notes += [_DROPPED.format(dropped)] * (dropped > samples.total() / 100)
-        times = {} if work else dict(self._times(samples, reader.processes))
-        share = min(1, outcome.usage.wall_s / (sum(times.values()) or 1))
-        figures = {place: (0, time_s * share) for place, time_s in times.items() if time_s > 0}
-        figures |= {place: (count, 0.0) for place, count in samples.items() if work}
+            dropped = sum(line.count(b"reading stack failed") for line in log)
+        if self._sampling == Sampling.AEX:
+            notes.append(f"Time is from {samples.total():,} samples of sgx.profile.")
+            times = dict(self._times(samples, reader.processes))
+            share = min(1, outcome.usage.wall_s / (sum(times.values()) or 1))
+            sites = [at.site(self._names, time_s=s * share) for at, s in times.items() if s > 0]
+        else:
+            sites = [at.site(self._names, eexit=count) for at, count in samples.items()]
+        if dropped > samples.total() / 100:
+            notes.append(_DROPPED.format(dropped))
         return Attribution(
             self._evidence,
-            list(sites_of(figures, self._names)),
+            totalled(sites),
             outcome.usage.wall_s,
             outcome.counts.eexit if outcome.counts else None,
             outcome.served.requests if outcome.served else None,

@@ -28,7 +28,7 @@ def _arguments(pid: int) -> list[str]:
 
 
 def _cpu_s(pid: int) -> float:
-    """Of all its threads, ended or not. A thread's own id has no such clock."""
+    """Return the CPU time of all its threads. This fails for the id of a single thread."""
     return time.clock_gettime(~pid << 3 | 2)
 
 
@@ -39,7 +39,7 @@ def _resume(pid: int, status: int) -> None:
 
 
 def _follow(command: int, log: TextIO) -> int:
-    """Until every process has ended. Returns the command's exit code."""
+    """Log each process until all have ended, and return the command's exit code."""
     live: dict[int, tuple[float, list[str]]] = {}
     code = 0
     while True:

@@ -1,4 +1,4 @@
-"""How long each program of a script or pipeline takes natively."""
+"""Timing each program of a script or pipeline in a native run."""
 
 import json
 import shlex
@@ -14,12 +14,12 @@ from exitcost.support.files import discard
 
 
 def watch_command(log: Path) -> list[str]:
-    """Goes before a command."""
+    """Return the words to put before a command so that its programs are timed."""
     return [sys.executable, "-I", "-S", stage_watch.__file__, str(log)]
 
 
 def read_lifetimes(lines: Iterable[str]) -> dict[str, Lifetime]:
-    """From the log of `watch_command`."""
+    """Sum the log of `watch_command` by command line."""
     found: dict[str, Lifetime] = {}
     for arguments, wall_s, cpu_s in map(json.loads, lines):
         before = found.get(command := shlex.join(arguments), Lifetime(0, 0))
@@ -30,9 +30,10 @@ def read_lifetimes(lines: Iterable[str]) -> dict[str, Lifetime]:
 
 
 def native_stages(program: Program) -> dict[str, Lifetime]:
-    """By command line, from one run of its own. Empty for a server, and where ptrace is forbidden.
+    """Run the program once more, and return the lifetime of each command line in it.
 
-    A script's command line starts with its interpreter, as the kernel runs it.
+    The result is empty for a server, and where ptrace is forbidden. A script's command line starts
+    with its interpreter, as that is what the kernel runs.
     """
     executor, staged = program.executor, program.staged
     if program.is_server:

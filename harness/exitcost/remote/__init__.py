@@ -1,1 +1,1 @@
-"""Running a plan on another machine."""
+"""Running a task on another machine, over ssh or through Slurm."""

@@ -29,27 +29,21 @@ _SQUEUE_TRIES = 3
 
 
 def split(job: Job) -> list[Job]:
-    """Each part keeps its own native and direct runs, so no ratio spans two nodes."""
+    """Split a job among nodes. Each part has its own native runs, so no ratio spans two nodes."""
     shared = [variant for variant in job.variants if variant.mode != Mode.SGX]
     points = [variant for variant in job.variants if variant.mode == Mode.SGX]
     if len(points) <= POINTS_PER_NODE:
         return [job]
     parts = [points[n : n + POINTS_PER_NODE] for n in range(0, len(points), POINTS_PER_NODE)]
-    return last_for_real(
-        [
-            job.model_copy(
-                update={
-                    "variants": shared + part,
-                    "stage": stage_key(f"{job.stage}-", [v.settings for v in part]),
-                }
-            )
-            for part in parts
-        ]
-    )
+    jobs = []
+    for part in parts:
+        stage = stage_key(f"{job.stage}-", [variant.settings for variant in part])
+        jobs.append(job.model_copy(update={"variants": shared + part, "stage": stage}))
+    return last_for_real(jobs)
 
 
 class _Receipt(BaseModel):
-    """What a job leaves in the shared folder when it ends."""
+    """A job leaves this in the shared folder when it ends."""
 
     answer: str | None = None
     error: str | None = None
@@ -76,7 +70,7 @@ def _on_node(task: Task[object], options: Options, path: Path) -> None:
 
 
 def queued_jobs() -> set[str]:
-    """By squeue, since submitit's own watcher needs accounting, which a cluster may lack."""
+    """Ask squeue for our jobs. submitit's watcher needs accounting, which may be off."""
     # SQUEUE_PARTITION and its kin would leave jobs out, as would a hidden partition without --all.
     env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     argv = ["squeue", "--all", "--noheader", "--me", "--format", "%i"]

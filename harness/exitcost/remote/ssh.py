@@ -25,14 +25,7 @@ from exitcost.results.store import Store
 from exitcost.support.process import last_line
 
 # The worker's own runs have deadlines; these put one on a connection that has gone dead.
-_KEEPALIVE = (
-    "-o",
-    "ConnectTimeout=30",
-    "-o",
-    "ServerAliveInterval=15",
-    "-o",
-    "ServerAliveCountMax=8",
-)
+_KEEPALIVE = shlex.split("-o ConnectTimeout=30 -o ServerAliveInterval=15 -o ServerAliveCountMax=8")
 _SSH_FAILED = 255
 # The login shell reads this, and it may be csh or fish.
 _WORKER = """sh -c 'PATH="$PATH:$HOME/.local/bin"; exec exitcost worker'"""
@@ -57,7 +50,7 @@ def _request(task: Task[object], options: Options, store: Store) -> WorkerReques
         records=[
             to_line(r).decode() for r in store.records() if r.configuration.app == workload.name
         ],
-        wants_outlook=bool(options.provisional),
+        wants_provisional=bool(options.provisional),
     )
 
 
@@ -72,7 +65,7 @@ def _messages(lines: IO[bytes]) -> Iterator[tuple[str, Any]]:
 def _receive(
     messages: Iterable[tuple[str, Any]], host: str, options: Options, store: Store
 ) -> str | None:
-    """The answer, unless the messages end before it."""
+    """Act on each message, and return the answer, or None if the messages end before it."""
     for kind, content in messages:
         if kind == "error":
             raise ExitcostError(f"On {host}: {content}")
@@ -80,7 +73,7 @@ def _receive(
             return str(content)
         if kind == "record":
             store.append(from_line(orjson.loads(content), {}))
-        elif kind == "outlook" and options.provisional:
+        elif kind == "provisional" and options.provisional:
             options.provisional(ProvisionalRows.model_validate(json.loads(content)))
         elif kind == "log":
             name, file_name, log = content[0], content[1], FailureLog.model_validate(content[2])

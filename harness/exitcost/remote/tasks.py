@@ -1,4 +1,4 @@
-"""What can be sent to another machine, and what comes back."""
+"""The tasks that can be sent to another machine, and the answers that come back."""
 
 import json
 from collections.abc import Mapping
@@ -18,12 +18,12 @@ _Given = TypeVar("_Given", covariant=True)
 
 
 class Task(Protocol[_Given]):
-    """A pydantic model of work that one machine does from start to end."""
+    """A task is a pydantic model of work that one machine does from start to end."""
 
     workload: Workload
 
     def perform(self, options: Options, folder: Path) -> _Given:
-        """`folder` is for files that the answer names, which stay on that machine."""
+        """Do the work. Files that the answer names go in `folder`, and stay on that machine."""
 
     def model_dump_json(self) -> str: ...
 
@@ -34,10 +34,10 @@ class Task(Protocol[_Given]):
 
 
 class Measure(Job):
-    """A job as a task."""
+    """This makes a task of a job."""
 
     def perform(self, options: Options, folder: Path) -> list[tuple[str, str]]:
-        """The keys of its rows, whose runs the caller has in its store."""
+        """Run the job, and return the keys of its rows. The caller's store has their runs."""
         return [row.key for row in run_job(self, options)]
 
 
@@ -50,10 +50,9 @@ def _answers(task: Task[Answer]) -> TypeAdapter[Answer]:
 
 
 def answer_text(task: Task[Answer], answer: Answer) -> str:
-    """As JSON, which unlike a pickle cannot run code on the caller's machine."""
+    """Return the answer as JSON, which unlike a pickle cannot run code for the caller."""
     return json.dumps(_answers(task).dump_python(answer, mode="json"))  # keeps an infinity
 
 
 def read_answer(task: Task[Answer], text: str) -> Answer:
-    """The reverse of `answer_text`."""
     return _answers(task).validate_python(json.loads(text))

@@ -27,22 +27,21 @@ from exitcost.support.files import digest
 
 
 class WorkerRequest(BaseModel):
-    """A task with all that it needs. `records` are the runs that need not be repeated."""
+    """A request has a task, as JSON, and all that it needs. `records` are earlier runs."""
 
     version: str
     kind: str
     task: str
-    """As JSON."""
     out: Path
-    """The caller's results folder, for messages."""
+    """Messages name this, the caller's results folder."""
     profile: MachineProfile
     sgx: SgxChoice
     debug_gramine: Path | None
     cpus: frozenset[int] | None
     files: dict[str, tuple[int, str]]
-    """The workload's `files`: name to mode and content in base 64."""
+    """Each of the workload's `files` has its mode, and its content in base 64."""
     records: list[str]
-    wants_outlook: bool = False
+    wants_provisional: bool = False
 
 
 def _send(kind: str, content: object) -> None:
@@ -50,8 +49,8 @@ def _send(kind: str, content: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def _send_outlook(outlook: ProvisionalRows) -> None:
-    _send("outlook", json.dumps(outlook.model_dump(mode="json")))  # keeps an infinity
+def _send_provisional(rows: ProvisionalRows) -> None:
+    _send("provisional", json.dumps(rows.model_dump(mode="json")))  # keeps an infinity
 
 
 def _stop_when_caller_leaves() -> None:
@@ -61,7 +60,7 @@ def _stop_when_caller_leaves() -> None:
 
 
 def _lasting_folder(out: Path) -> Path:
-    """For helpers that a manifest names, which must outlive both the command and the cache."""
+    """Return a folder for a manifest's helpers, which must outlive command and cache."""
     data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
     return Path(data, "exitcost", f"{log_folder_name(out.name)}-{digest(out)[:8]}")
 
@@ -105,7 +104,7 @@ def _work(request: WorkerRequest, task: Task[object], folder: Path) -> None:
         note=lambda text: _send("note", text),
         stored=stored,
         send_log=send_log,
-        provisional=_send_outlook if request.wants_outlook else None,
+        provisional=_send_provisional if request.wants_provisional else None,
     )
     answer = task.perform(options, lasting := _lasting_folder(request.out))
     if lasting.exists():

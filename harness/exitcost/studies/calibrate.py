@@ -23,7 +23,7 @@ from exitcost.model.prediction import BUSY_SHARE
 from exitcost.model.startup import SLOT_BYTES
 from exitcost.options import Options
 from exitcost.running.device import choose_device
-from exitcost.studies.probes import MissingFigure, find, job, metric, sweep
+from exitcost.studies.probes import MissingFigure, find, job, metric, sgx_and_native, sweep
 from exitcost.support.sizes import GIB, MIB, PAGE, format_size, power_of_two
 
 _CLOCK_MONOTONIC_COARSE = 6  # its resolution is the kernel's tick
@@ -40,7 +40,7 @@ _PAGES: list[dict[str, Value]] = [{ENCLAVE_SIZE: "64M"}, {ENCLAVE_SIZE: "128M", 
 def _call_costs(
     rows: Sequence[Summary], free: Sequence[Summary], first_touch: float
 ) -> dict[str, float]:
-    """`free` is the emulator with no costs: what is left is Gramine's own work."""
+    """Price the calls. `free` ran on an emulator with no costs, so shows Gramine's work."""
     real, bare = find(rows, "probe", test="traps"), find(free, "probe", test="traps")
     transition = metric(real, "yield_us") - metric(bare, "yield_us")
     raw = metric(real, "raw_syscall_us") - metric(bare, "raw_syscall_us")
@@ -91,24 +91,22 @@ def _swap_cost(options: Options, runs: int, epc: int, first_touch: float) -> dic
     if not epc or size > min(2 * GIB, memory_bytes() // 4):
         return {}
     rows = run_job(job("probe", runs, test="random", n=size // MIB), options)
-    sgx, native = (
-        sweep(find(rows, "probe", mode), "random_read_ns")[size] for mode in ("sgx", "native")
-    )
+    sgx, native = (sweep(row, "random_read_ns")[size] for row in sgx_and_native(rows, "random"))
     return {"page_swap": (sgx - native) / 1000 / (1 - epc / size) - first_touch}
 
 
 def _random_reads(options: Options, runs: int, epc: int) -> dict[int, float]:
-    """Enclave over native, for working sets that the EPC holds."""
+    """Return the slowdown of random reads, for each working set that the EPC holds."""
     largest = min(_LARGEST_READ, power_of_two((epc or GIB) / 4))
     if largest <= CACHED:
         return {}
     rows = run_job(job("probe", runs, test="scatter", n=largest // MIB), options)
-    sgx, native = (sweep(find(rows, "probe", m), "random_read_ns") for m in ("sgx", "native"))
+    sgx, native = (sweep(row, "random_read_ns") for row in sgx_and_native(rows, "scatter"))
     return {size: round(max(1.0, sgx[size] / native[size]), 2) for size in sgx}
 
 
 def _native_speeds(runs: int) -> tuple[Speeds | None, float | None]:
-    """The probes that predictions compare a host with."""
+    """Run the probes by which a prediction compares another host with this one."""
     probed = [measure_speed() for _ in range(max(3, runs))]
     speeds = sorted(filter(None, (each.native_ns for each in probed)), key=lambda s: s.compute)
     slowdowns = [max(1.0, each.store_bypass) for each in probed if each.store_bypass]
@@ -116,7 +114,7 @@ def _native_speeds(runs: int) -> tuple[Speeds | None, float | None]:
 
 
 def calibrate(options: Options, runs: int, name: str) -> MachineProfile:
-    """On hardware the result is measured; on the emulator it echoes the profile in use."""
+    """Measure the costs of SGX. On the emulator, the result only echoes the profile in use."""
     device = choose_device(options.sgx, find_gramine(), options.profile)
     if device.evidence == Evidence.ESTIMATED:
         raise ExitcostError(
@@ -130,7 +128,7 @@ def calibrate(options: Options, runs: int, name: str) -> MachineProfile:
         traps,
         job("probe", runs, test="calls", n=500),
         job("probe", runs, _STARTS, test="start", n=1),
-        job("probe", runs, _PAGES[: 1 + device.profile.edmm], test="pages", n=16),
+        job("probe", runs, _PAGES if device.profile.edmm else _PAGES[:1], test="pages", n=16),
     ]
     rows = [row for each in jobs for row in run_job(each, options)]
     free = run_job(traps, replace(options, sgx="emulator", profile=load_machine_profile("none")))
@@ -144,15 +142,17 @@ def calibrate(options: Options, runs: int, name: str) -> MachineProfile:
     except MissingFigure as error:
         raise ExitcostError(f"A probe did not run ({error}). See `exitcost doctor`.") from None
     host, busy = describe_host(), meter.share() >= BUSY_SHARE
+    description = f"{calls.basis} on {host.cpu}, Linux {host.kernel}, Gramine {calls.tools.gramine}"
     if busy:
         options.note(_BUSY)
+        description += ", while it was busy"
     sources = dict.fromkeys(costs, f"exitcost calibrate, {device.evidence}, median of {runs} runs")
     native_ns, store_bypass = _native_speeds(runs)
-    probed = [
-        *("random_reads", "fast_clock"),
-        *["native_ns"] * bool(native_ns),
-        *["store_bypass"] * bool(store_bypass),
-    ]
+    probed = ["random_reads", "fast_clock"]
+    if native_ns:
+        probed.append("native_ns")
+    if store_bypass:
+        probed.append("store_bypass")
     sources |= dict.fromkeys(probed, sources["transition"])
     asked = "The CPU and its driver" if measured else f"Those of {device.profile.name}"
     sources |= {"epc_size": asked, "edmm": asked, "timer_hz": "The kernel's tick"}
@@ -162,10 +162,7 @@ def calibrate(options: Options, runs: int, name: str) -> MachineProfile:
         sources["page_swap"] = "Not calibrated, as the EPC is too large to fill: taken from icelake"
     return MachineProfile(
         name=name,
-        description=(
-            f"{calls.basis} on {host.cpu}, Linux {host.kernel}, Gramine {calls.tools.gramine}"
-            + ", while it was busy" * busy
-        ),
+        description=description,
         evidence="measured" if measured else "emulated",
         calibrated_on=cpu.kind if cpu and measured and not busy else None,
         epc_size=epc,
@@ -181,11 +178,12 @@ def calibrate(options: Options, runs: int, name: str) -> MachineProfile:
 
 
 def profile_text(profile: MachineProfile) -> str:
-    """The profile as a file for `--profile`."""
+    """Return the profile as a file for `--profile`."""
     warning = "# Emulated: these figures echo another profile, and say nothing of any hardware.\n"
     table = profile.model_dump(
         mode="json", exclude_none=True, exclude={"name", "doubt", "sizes", "automatic"}
     )
     table["epc_size"] = format_size(profile.epc_size)
     table["random_reads"] = {format_size(s): x for s, x in (profile.random_reads or {}).items()}
-    return warning * (profile.evidence == "emulated") + tomli_w.dumps(table)
+    text = tomli_w.dumps(table)
+    return warning + text if profile.evidence == "emulated" else text

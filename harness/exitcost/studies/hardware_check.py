@@ -33,7 +33,7 @@ _EMULATED_STAGE = "emulated"
 
 @dataclass(frozen=True)
 class CheckProgram:
-    """`weight` is how long it takes beside the others, all runs and set-up included."""
+    """`weight` says how long this takes beside the others, with all runs and set-up."""
 
     title: str
     program: str
@@ -42,14 +42,14 @@ class CheckProgram:
     weight: float = 1
 
     def workload(self) -> Workload:
-        """One of the scorecard's, or a built-in app."""
+        """Load the scorecard's program of this name, or else the built-in app."""
         path = _PROGRAMS / f"{self.program}.toml"
         found = load_workload(path if path.exists() else self.program).with_knobs(self.knobs)
         return found.model_copy(update={"timeout": _RUN_TIMEOUT_S})
 
 
 def trials(machine: MachineProfile) -> list[CheckProgram]:
-    """The most telling first, and sized for the machine's EPC."""
+    """Return the programs to check, the most telling first, sized for the machine's EPC."""
     epc = machine.epc_size or 64 * GIB
     mb = min(256, power_of_two(epc) // 4 // MIB) or 1
 
@@ -81,7 +81,7 @@ def trials(machine: MachineProfile) -> list[CheckProgram]:
 
 
 def profile_name(cpu: str, hypervisor: str | None) -> str:
-    """Such as xeon-platinum-8370c-hyper-v."""
+    """Return a name such as xeon-platinum-8370c-hyper-v."""
     model = re.sub(r"\((?:r|tm)\)|@.*|\b(?:intel|cpu|processor)\b", " ", cpu.lower())
     return "-".join(re.findall(r"[a-z0-9]+", f"{model} {(hypervisor or '').lower()}")) or "sgx"
 
@@ -97,7 +97,7 @@ class Checked:
 
     @property
     def succeeded(self) -> bool:
-        """Whether something was compared, and nothing that was tried failed."""
+        """Tell whether something was compared, and nothing that was tried failed."""
         failures = [pair.failure for pair in self.pairs if pair.failure]
         all_skips = all(each.kind == FailureKind.SKIPPED for each in failures)
         return bool(self.profile) and all_skips and len(failures) < len(self.pairs)
@@ -135,7 +135,7 @@ def _calibration(
 def run_check(
     options: Options, runs: int, device: Device, chosen: Sequence[CheckProgram], budget_s: float
 ) -> Checked:
-    """A trial is left out if, at the pace so far, it would end after `budget_s`."""
+    """Calibrate, then run each trial that at the pace so far would end within `budget_s`."""
     deadline = time.monotonic() + budget_s
     profile, problem = _calibration(options, runs, device)
     pairs, spent_s, weight = [], 0.0, 0.0

@@ -16,7 +16,7 @@ class MissingFigure(LookupError):
 
 
 def job(app: str, runs: int, points: Sequence[Mapping[str, Value]] = ({},), **knobs: Knob) -> Job:
-    """Native, and SGX at each of `points`."""
+    """Return a job that runs the app natively, and under SGX at each of `points`."""
     variants = [Variant(Mode.NATIVE), *(Variant(Mode.SGX, Settings(point)) for point in points)]
     workload = load_workload(app).with_knobs(knobs)
     return Job(workload=workload, variants=variants, runs=runs, startup=False)
@@ -29,7 +29,7 @@ def find(
     changed: Mapping[str, Value] | None = None,
     **knobs: Knob,
 ) -> Summary:
-    """The first row that fits."""
+    """Return the first row that fits, or raise `MissingFigure` if it is absent or failed."""
     for row in rows:
         named = (row.app, row.mode) == (app, mode) and knobs.items() <= row.knobs.items()
         if named and (changed is None or changed == row.changed):
@@ -39,8 +39,13 @@ def find(
     raise MissingFigure(f"{app} is not installed, or lacks a program")
 
 
+def sgx_and_native(rows: Sequence[Summary], test: str) -> list[Summary]:
+    """Return those two rows of one test of the probe."""
+    return [find(rows, "probe", mode, test=test) for mode in ("sgx", "native")]
+
+
 def metric(row: Summary, name: str) -> float:
-    """One of the program's own timings."""
+    """Return one of the timings that the program printed itself."""
     if name not in row.metrics:
         raise MissingFigure(
             f"an {row.evidence} row has no {name}" if row.estimate else f"{row.app} gave no {name}"
@@ -49,7 +54,7 @@ def metric(row: Summary, name: str) -> float:
 
 
 def sweep(row: Summary, name: str) -> dict[int, float]:
-    """A metric against size."""
+    """Return a metric for each size at which the program measured it."""
     points = {
         int(key.rpartition("@")[2]): v
         for key, v in row.metrics.items()

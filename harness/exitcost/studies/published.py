@@ -9,15 +9,17 @@ from exitcost.core.settings import ENCLAVE_SIZE, RPC_THREADS
 from exitcost.core.terms import Evidence, Mode
 from exitcost.experiments.job import Job
 from exitcost.model.machine_profile import load_machine_profile
-from exitcost.studies.probes import MissingFigure, find, job, metric, sweep
+from exitcost.studies.probes import MissingFigure, find, job, metric, sgx_and_native, sweep
 from exitcost.support.sizes import KIB, MIB, format_size
 from exitcost.workloads.catalog import seismic_programs
 
 PROFILE = "skylake"
-"""All four were made on SGX1 machines."""
+"""All four studies were made on SGX1 machines."""
 _NO_AES_NI = {"OPENSSL_ia32cap": "~0x200000200000000"}
 _EXITLESS = [{RPC_THREADS: 0}, {RPC_THREADS: 4}]
 Rows = Sequence[Summary]
+Figure = Callable[[Rows], str]
+"""It puts our result into words, from the rows of a study."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Rerun:
 
     name: str
     published: str
-    ours: Callable[[Rows], str]
+    ours: Figure
     is_input: bool = False
 
 
@@ -39,13 +41,8 @@ class Study:
     findings: Sequence[Rerun]
 
 
-def _span(values: Iterable[float]) -> str:
-    ordered = sorted(values)
-    return f"{ordered[0]:.2f}x to {ordered[-1]:.2f}x"
-
-
 def _ratios(rows: Rows, test: str, name: str) -> dict[int, float]:
-    sgx, native = (sweep(find(rows, "probe", mode, test=test), name) for mode in ("sgx", "native"))
+    sgx, native = (sweep(row, name) for row in sgx_and_native(rows, test))
     return {size: sgx[size] / native[size] for size in sgx}
 
 
@@ -53,9 +50,28 @@ def _by_size(ratios: dict[int, float], sizes: Iterable[int]) -> str:
     return ", ".join(f"{ratios[s]:,.1f}x at {format_size(s)}" for s in sizes if s in ratios)
 
 
-def _both(rows: Rows, test: str, name: str, unit: str) -> str:
-    sgx, native = (metric(find(rows, "probe", mode, test=test), name) for mode in ("sgx", "native"))
-    return f"{sgx:,.1f} {unit} against {native:.2f} natively ({sgx / native:,.0f}x)"
+def _span(test: str, name: str) -> Figure:
+    """Give the lowest and the highest slowdown of a probe, over all its sizes."""
+
+    def figure(rows: Rows) -> str:
+        ratios = _ratios(rows, test, name).values()
+        return f"{min(ratios):.2f}x to {max(ratios):.2f}x"
+
+    return figure
+
+
+def _at_sizes(test: str, name: str, *megabytes: int) -> Figure:
+    return lambda rows: _by_size(_ratios(rows, test, name), [mb * MIB for mb in megabytes])
+
+
+def _both(test: str, name: str) -> Figure:
+    """Give a probe's time in the enclave and natively. The metric's name ends in its unit."""
+
+    def figure(rows: Rows) -> str:
+        sgx, native = (metric(row, name) for row in sgx_and_native(rows, test))
+        return f"{sgx:,.1f} {name[-2:]} against {native:.2f} natively ({sgx / native:,.0f}x)"
+
+    return figure
 
 
 def _ranking(rows: Rows) -> str:
@@ -102,10 +118,8 @@ def _throughput(
 
 
 def _form_slowdown(rows: Rows, form: str, sizes: Iterable[int]) -> str:
-    outside, inside = (
-        _throughput(rows, "find_max", "resident", "native"),
-        _throughput(rows, "find_max", form),
-    )
+    outside = _throughput(rows, "find_max", "resident", "native")
+    inside = _throughput(rows, "find_max", form)
     return _by_size({size: outside[size] / inside[size] for size in inside}, sizes)
 
 
@@ -117,14 +131,16 @@ def _large_buffers(rows: Rows, kernel: str, app: str = "buffers") -> str:
 
 
 def _request_us(rows: Rows, mb: int, mode: str = "sgx", point: int = 0) -> float:
-    return metric(
-        find(rows, "kvstore", mode, _EXITLESS[point] if mode == "sgx" else None, mb=mb),
-        "request_us",
+    changed = _EXITLESS[point] if mode == "sgx" else None
+    return metric(find(rows, "kvstore", mode, changed, mb=mb), "request_us")
+
+
+def _store_ratios(mode: str, point: int = 0) -> Figure:
+    """Give, for both stores, the time of a plain enclave over that of another row."""
+    return lambda rows: ", ".join(
+        f"{_request_us(rows, mb) / _request_us(rows, mb, mode, point):.1f}x at {mb} MB"
+        for mb in (64, 512)
     )
-
-
-def _for_both_stores(figure: Callable[[Rows, int], str]) -> Callable[[Rows], str]:
-    return lambda rows: ", ".join(f"{figure(rows, mb)} at {mb} MB" for mb in (64, 512))
 
 
 def _paging_share(rows: Rows) -> str:
@@ -170,44 +186,22 @@ STUDIES = {
                 "Madagascar by slowdown", "sfslice most, sfkirmod least, sfricker1 5.1x", _ranking
             ),
             Rerun("Enclave creation", "29.75 ms + 58 us a page", _creation, is_input=True),
-            Rerun(
-                "fread, by file size",
-                "flat in size",
-                lambda r: _span(_ratios(r, "files", "fread_ms").values()),
-            ),
+            Rerun("fread, by file size", "flat in size", _span("files", "fread_ms")),
             Rerun(
                 "fwrite, by file size",
                 "flat in size, unlike fread's ratio",
-                lambda r: _span(_ratios(r, "files", "fwrite_ms").values()),
+                _span("files", "fwrite_ms"),
             ),
+            Rerun("memcpy", "about 100x at 64M", _at_sizes("memcpy", "memcpy_ms", 2, 32, 64)),
+            Rerun("Fibonacci", "little or no slowdown", _span("fibonacci", "fibonacci_ms")),
+            Rerun("Primes", "little or no slowdown", _span("primes", "primes_ms")),
             Rerun(
-                "memcpy",
-                "about 100x at 64M",
-                lambda r: _by_size(
-                    _ratios(r, "memcpy", "memcpy_ms"), (2 * MIB, 32 * MIB, 64 * MIB)
-                ),
-            ),
-            Rerun(
-                "Fibonacci",
-                "little or no slowdown",
-                lambda r: _span(_ratios(r, "fibonacci", "fibonacci_ms").values()),
-            ),
-            Rerun(
-                "Primes",
-                "little or no slowdown",
-                lambda r: _span(_ratios(r, "primes", "primes_ms").values()),
-            ),
-            Rerun(
-                "Random access",
-                "left open",
-                lambda r: _by_size(
-                    _ratios(r, "random", "random_read_ns"), (64 * MIB, 128 * MIB, 512 * MIB)
-                ),
+                "Random access", "left open", _at_sizes("random", "random_read_ns", 64, 128, 512)
             ),
             Rerun(
                 "One transition (sched_yield)",
                 "left open",
-                lambda r: _both(r, "calls", "yield_us", "us"),
+                _both("calls", "yield_us"),
                 is_input=True,
             ),
         ],
@@ -251,19 +245,11 @@ STUDIES = {
             for mb in (64, 512)
         ],
         [
-            Rerun(
-                "Key-value store",
-                "11x at 64 MB, 34x at 512 MB",
-                _for_both_stores(
-                    lambda r, mb: f"{_request_us(r, mb) / _request_us(r, mb, 'native'):.1f}x"
-                ),
-            ),
+            Rerun("Key-value store", "11x at 64 MB, 34x at 512 MB", _store_ratios("native")),
             Rerun(
                 "Gain from Exitless",
                 "3.5x and 5x, with exit-less paging too",
-                _for_both_stores(
-                    lambda r, mb: f"{_request_us(r, mb) / _request_us(r, mb, point=1):.1f}x"
-                ),
+                _store_ratios("sgx", point=1),
             ),
             Rerun(
                 "Time that exit-less paging could remove",
@@ -279,19 +265,14 @@ STUDIES = {
         [
             Rerun("Redis SET, 0 to 8 RPC threads", "43,011 to 68,120 a second (+58%)", _redis),
             Rerun("Hello world, EENTER / EEXIT / AEX", "224 / 192 / 201 (Graphene, 2020)", _hello),
-            Rerun(
-                "Fork", "about 1,000x", lambda r: _both(r, "fork", "fork_ms", "ms"), is_input=True
-            ),
+            Rerun("Fork", "about 1,000x", _both("fork", "fork_ms"), is_input=True),
             Rerun(
                 "Pipe, 4K written and read",
                 "encryption adds 1 to 10% to an application",
-                lambda r: _both(r, "pipe", "pipe_us", "us"),
+                _both("pipe", "pipe_us"),
             ),
             Rerun(
-                "Clock read",
-                "one OCALL before Ice Lake",
-                lambda r: _both(r, "calls", "clock_us", "us"),
-                is_input=True,
+                "Clock read", "one OCALL before Ice Lake", _both("calls", "clock_us"), is_input=True
             ),
         ],
     ),
@@ -300,7 +281,7 @@ STUDIES = {
 
 @dataclass(frozen=True)
 class Compared:
-    """Our figure beside the published one, or why it was `skipped`."""
+    """This sets our figure beside the published one, or says why it was `skipped`."""
 
     finding: str
     published: str
@@ -311,7 +292,6 @@ class Compared:
 
 
 def findings_of(study: Study, rows: Rows) -> list[Compared]:
-    """Ours beside the published."""
     sgx = next((row for row in rows if row.mode == Mode.SGX), None)
     measured, results = sgx and sgx.evidence == Evidence.MEASURED, []
     for finding in study.findings:

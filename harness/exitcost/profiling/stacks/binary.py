@@ -1,4 +1,4 @@
-"""The functions of one program or library, from its symbols or its separate debug file."""
+"""Reading the functions of a program or library, from its symbols or its debug file."""
 
 import shutil
 import struct
@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
@@ -20,8 +21,24 @@ _SYMBOL = struct.Struct("<IBBHQQ")
 _FUNCTIONS = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 
 
+class FileSegment(NamedTuple):
+    """This part of a file is loaded at `address`."""
+
+    offset: int
+    size: int
+    address: int
+    is_code: bool
+
+
+def loaded_segments(elf: ELFFile) -> list[FileSegment]:
+    return [
+        FileSegment(each["p_offset"], each["p_filesz"], each["p_vaddr"], bool(each["p_flags"] & 1))
+        for each in elf.iter_segments("PT_LOAD")
+    ]
+
+
 def _functions(elf: ELFFile) -> Iterator[tuple[int, int, str]]:
-    """Start, size and name. pyelftools takes seconds over a large table, so we unpack it."""
+    """Yield each start, size and name. We unpack the table, as pyelftools takes seconds."""
     for kind in ("SHT_SYMTAB", "SHT_DYNSYM"):
         for table in elf.iter_sections(kind):
             names = elf.get_section(table["sh_link"]).data()
@@ -31,7 +48,7 @@ def _functions(elf: ELFFile) -> Iterator[tuple[int, int, str]]:
 
 
 def _debug_file(elf: ELFFile, path: Path) -> Path | None:
-    """By build id or else by debug link, where gdb looks too."""
+    """Find the separate debug file where gdb does: by build id, or else by debug link."""
     segments = (each for each in elf.iter_segments() if isinstance(each, NoteSegment))
     notes = (note for segment in segments for note in segment.iter_notes())
     for build in (str(note["n_desc"]) for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"):
@@ -47,18 +64,15 @@ def _debug_file(elf: ELFFile, path: Path) -> Path | None:
 
 
 class Binary:
-    """One that cannot be read has no symbols."""
+    """A binary names the functions in a file. A file that cannot be read has none."""
 
     def __init__(self, path: str) -> None:
-        self._segments: list[tuple[int, int, int]] = []
+        self._segments: list[FileSegment] = []
         found: list[tuple[int, int, str]] = []
         try:
             with open(path, "rb") as stream:
                 elf = ELFFile(stream)
-                for segment in elf.iter_segments("PT_LOAD"):
-                    self._segments += [
-                        (segment["p_offset"], segment["p_filesz"], segment["p_vaddr"])
-                    ]
+                self._segments = loaded_segments(elf)
                 found += _functions(elf)
                 if debug := _debug_file(elf, Path(path)):
                     with debug.open("rb") as more:
@@ -82,14 +96,14 @@ class Binary:
         return dict(zip(mangled, done.stdout.decode(errors="replace").splitlines(), strict=False))
 
     def address(self, file_offset: int) -> int:
-        """As it was linked, which is what addr2line and objdump go by."""
-        within = (
-            file_offset - at + to for at, size, to in self._segments if 0 <= file_offset - at < size
-        )
-        return next(within, file_offset)
+        """Return the address that an offset was linked at, which addr2line goes by."""
+        for segment in self._segments:
+            if 0 <= file_offset - segment.offset < segment.size:
+                return file_offset - segment.offset + segment.address
+        return file_offset
 
     def function(self, address: int) -> str | None:
-        """None in stripped code."""
+        """Return the name of the function at an address, or None in stripped code."""
         if not (index := bisect_right(self._starts, address)):
             return None
         size, name = self._functions[start := self._starts[index - 1]]

@@ -15,10 +15,9 @@ from typing import NamedTuple
 
 from exitcost.core.attribution import PIPE, CallSite, Lifetime, Work
 from exitcost.host.compiler import macros
-from exitcost.profiling.stacks.names import Symbols
+from exitcost.profiling.stacks.names import Symbols, work_of
 from exitcost.profiling.stacks.python import interpreters
-from exitcost.profiling.stacks.table import TRUNCATED, Booking, Modules, StackTable, command_line
-from exitcost.profiling.stacks.work import work_of
+from exitcost.profiling.stacks.table import TRUNCATED, Booking, Modules, StackTable, totalled
 
 _Charge = IntEnum("_Charge", "INSIDE HOST TRANSITION PAGING BUILDING MANIFEST", start=0)
 _File = IntEnum("_File", "PATH PIPE PORT PEER", start=0)
@@ -42,7 +41,7 @@ class _RecordedProgram(NamedTuple):
 
 
 class _RecordedProcess:
-    """The record of one enclave. Its first life is before any execve, and has no command."""
+    """This is one enclave's record. Its first life precedes any execve, and is unnamed."""
 
     def __init__(self, data: bytes) -> None:
         self.table = StackTable(data, _HEADER.size + _LIVES * _LIFE.size)
@@ -51,8 +50,7 @@ class _RecordedProcess:
         self.overhead_s = overhead * self.tick_s
         found = _LIFE.iter_unpack(data[_HEADER.size :][: lives * _LIFE.size])
         self.lives = [
-            _RecordedProgram(command_line(self.table.process(entry)), *ticks)
-            for entry, *ticks in found
+            _RecordedProgram(self.table.command(entry), *ticks) for entry, *ticks in found
         ]
 
     def work(self, booking: Booking) -> Work:
@@ -94,7 +92,7 @@ class Recorded:
 
 
 class Recording:
-    """Of the run whose counts go to `folder`. `files` are those that it may load as code."""
+    """This records the run whose counts go to `folder`, and which may load `files` as code."""
 
     def __init__(self, folder: Path, files: Sequence[str], *, on: bool) -> None:
         self._folder, self._files = folder, files
@@ -107,20 +105,20 @@ class Recording:
 
     @contextlib.contextmanager
     def window(self, _members: object = None) -> Iterator[None]:
-        """Records for as long as it is held."""
+        """Record until the block ends."""
         self._switch(True)
         yield
         self._switch(False)
 
     def read(self, command: str, symbols: Symbols, rename: Callable[[str], str]) -> Recorded:
-        """`command` names the first process, and `rename` gives a host path its user's name."""
+        """Read the records. `command` names the first process, and `rename` each file."""
         contents = (path.read_bytes() for path in self._folder.glob("record-*"))
         processes = [_RecordedProcess(data) for data in contents if data[:8].strip(b"\0")]
         processes = sorted((p for p in processes if p.tick_s), key=lambda p: p.lives[0].began)
         named = {file for process in processes for file in process.table.files()}
         opened = sorted(rename(os.fsdecode(text)) for text, kind in named if kind == _File.PATH)
         modules, name = Modules([*self._files, *opened], symbols), cache(_file_name)
-        totals: dict[CallSite, tuple[int, int, float]] = defaultdict(lambda: (0, 0, 0.0))
+        sites: list[CallSite] = []
         lifetimes: dict[str, Lifetime] = defaultdict(lambda: Lifetime(0, 0))
         for process, lives in _named_lives(processes, command):
             for life in lives:
@@ -132,28 +130,20 @@ class Recording:
                 stack = booking.stack
                 number = None if stack.syscall is None else str(stack.syscall)
                 syscall = number and _syscall_names().get(number, number)
-                site = CallSite(
-                    command_line(stack.process) or lives[0].command,
-                    stack.frames,
-                    process.work(booking),
-                    syscall,
-                    stack.file and name(stack.file, syscall, rename),
-                )
-                calls, exits, time_s = totals[site]
-                time_s += booking.time * process.tick_s
-                totals[site] = calls + booking.calls, exits + booking.exits, time_s
-        return Recorded(
-            [s._replace(calls=c, eexit=e, time_s=t) for s, (c, e, t) in totals.items()],
-            dict(lifetimes),
-            sum(process.overhead_s for process in processes),
-            self._notes + [TRUNCATED] * any(process.table.full for process in processes),
-        )
+                file = name(stack.file, syscall, rename) if stack.file else None
+                owner, work = stack.command or lives[0].command, process.work(booking)
+                figures = booking.calls, booking.exits, booking.time * process.tick_s
+                sites.append(CallSite(owner, stack.frames, work, syscall, file, *figures))
+        is_cut_short = any(process.table.full for process in processes)
+        notes = [*self._notes, TRUNCATED] if is_cut_short else self._notes
+        overhead_s = sum(process.overhead_s for process in processes)
+        return Recorded(totalled(sites), dict(lifetimes), overhead_s, notes)
 
 
 def _named_lives(
     processes: Iterable[_RecordedProcess], command: str
 ) -> Iterator[tuple[_RecordedProcess, list[_RecordedProgram]]]:
-    """Oldest first. A fork's cost goes to the program that it runs, or else to its parent's."""
+    """Name each process's programs. A fork counts for what it runs, or else its parent."""
     known: dict[int, list[_RecordedProgram]] = {}
     for process in processes:
         first, *later = process.lives

@@ -15,11 +15,11 @@ from typing import NamedTuple
 from exitcost.errors import ExitcostError
 
 RBP, RSP, RIP = 6, 7, 8
-"""In perf's numbering of x86 registers."""
+"""perf numbers the x86 registers so."""
 
 
 class Mapped(NamedTuple):
-    """Code from `offset` of a file. `path` is None for anonymous memory."""
+    """A process mapped code from `offset` of a file. `path` is None for anonymous memory."""
 
     pid: int
     start: int
@@ -29,7 +29,7 @@ class Mapped(NamedTuple):
 
 
 class Forked(NamedTuple):
-    """A new process, which has its parent's mappings."""
+    """A new process started, with its parent's mappings."""
 
     pid: int
     parent: int
@@ -42,7 +42,7 @@ class Executed(NamedTuple):
 
 
 class Lost(NamedTuple):
-    """Records that the kernel had no room for."""
+    """The kernel had no room for this many records."""
 
     records: int
 
@@ -61,12 +61,12 @@ class Sample(NamedTuple):
 Event = Mapped | Forked | Executed | Lost | Sample
 
 
-class _Kind(IntEnum):
+class _RecordKind(IntEnum):
     MMAP, LOST, COMM, FORK, SAMPLE, MMAP2 = 1, 2, 3, 7, 9, 10
 
 
 class _Field(IntFlag):
-    """In the order of a sample."""
+    """A sample holds its fields in this order."""
 
     IDENTIFIER = 1 << 16
     IP = 1
@@ -86,11 +86,11 @@ _WORDS = list(_Field)[: list(_Field).index(_Field.CALLCHAIN)]
 _UNREAD = 1 << 4 | 1 << 10 | 1 << 11  # counters, raw data and branches would come before the stack
 _TRAILER = _Field.ID | _Field.STREAM_ID | _Field.CPU | _Field.IDENTIFIER
 _KERNEL, _MODE, _NOT_CODE, _BY_EXEC = 1, 7, 1 << 13, 1 << 13
-_KINDS = frozenset(_Kind)
+_KINDS = frozenset(_RecordKind)
 _ANONYMOUS = ("//anon", "/dev/zero (deleted)")
 
 
-class _Reader:
+class _PerfFile:
     def __init__(self, data: mmap.mmap) -> None:
         magic, attributes, self._start, self._size = struct.unpack_from("8s16xQ8xQQ", data)
         (self._fields,) = struct.unpack_from("Q", data, attributes + 24)
@@ -98,7 +98,8 @@ class _Reader:
         if magic != b"PERFILE2" or self._fields & _UNREAD:
             raise ValueError
         self._data, self._words = data, [word for word in _WORDS if word & self._fields]
-        mask *= bool(self._fields & _Field.REGS_USER)
+        if not self._fields & _Field.REGS_USER:
+            mask = 0
         self._registers = [bit for bit in range(64) if mask >> bit & 1]
 
     def _records(self) -> Iterator[int]:
@@ -113,7 +114,7 @@ class _Reader:
 
     def _time(self, at: int) -> int:
         kind, size = struct.unpack_from("I2xH", self._data, at)
-        if kind == _Kind.SAMPLE:
+        if kind == _RecordKind.SAMPLE:
             at += 8 + 8 * self._words.index(_Field.TIME)
         else:
             at += size - 8 - 8 * (self._fields & _TRAILER).bit_count()
@@ -145,17 +146,21 @@ class _Reader:
         kind, misc, size = struct.unpack_from("IHH", self._data, at)
         body = self._data[at + 8 : at + size]
         pid, parent = struct.unpack_from("II", body)
-        if kind == _Kind.SAMPLE:
+        if kind == _RecordKind.SAMPLE:
             return self._sample(body, misc)
-        if kind in (_Kind.MMAP, _Kind.MMAP2) and not misc & _NOT_CODE and misc & _MODE != _KERNEL:
-            name = os.fsdecode(body[32 if kind == _Kind.MMAP else 64 :].partition(b"\0")[0])
+        if (
+            kind in (_RecordKind.MMAP, _RecordKind.MMAP2)
+            and not misc & _NOT_CODE
+            and misc & _MODE != _KERNEL
+        ):
+            name = os.fsdecode(body[32 if kind == _RecordKind.MMAP else 64 :].partition(b"\0")[0])
             start, length, offset = struct.unpack_from("8x3Q", body)
             return Mapped(pid, start, length, offset, None if name in _ANONYMOUS else name)
-        if kind == _Kind.COMM and misc & _BY_EXEC:
+        if kind == _RecordKind.COMM and misc & _BY_EXEC:
             return Executed(pid)
-        if kind == _Kind.FORK and pid != parent:
+        if kind == _RecordKind.FORK and pid != parent:
             return Forked(pid, parent)
-        return Lost(struct.unpack_from("8xQ", body)[0]) if kind == _Kind.LOST else None
+        return Lost(struct.unpack_from("8xQ", body)[0]) if kind == _RecordKind.LOST else None
 
     def events(self) -> Iterator[Event]:
         """perf writes each CPU's records apart, so they are put in order."""
@@ -165,10 +170,10 @@ class _Reader:
 
 
 def read_events(path: Path) -> Iterator[Event]:
-    """In the order that they happened."""
+    """Yield the events of a file in the order in which they happened."""
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            yield from _Reader(data).events()
+            yield from _PerfFile(data).events()
     except (ValueError, OverflowError, struct.error):
         raise ExitcostError(
             f"{path.name} is not whole perf data: its process was killed, or the disk is full. "

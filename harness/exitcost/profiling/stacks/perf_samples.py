@@ -1,4 +1,4 @@
-"""The stacks of perf samples, unwound by harness/c/tools/samples/samples.c."""
+"""Unwinding the stacks of perf samples, with harness/c/tools/samples/samples.c."""
 
 import ctypes
 import mmap
@@ -11,7 +11,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from exitcost.core.attribution import Frame, Origin
-from exitcost.host.compiler import shared_library
+from exitcost.profiling.stacks.binary import FileSegment, loaded_segments
 from exitcost.profiling.stacks.names import GENERATED, VDSO, Symbols
 from exitcost.profiling.stacks.perf_data import (
     RBP,
@@ -24,41 +24,29 @@ from exitcost.profiling.stacks.perf_data import (
     Mapped,
     Sample,
 )
-from exitcost.support.files import C_SOURCES
+from exitcost.profiling.stacks.table import stack_walker
 from exitcost.support.sizes import PAGE
 
 _DEEPEST = 128
 Region = tuple[int, int, int]
-"""Its start and size in the process, and where we have its bytes, or 0."""
-
-
-class FileSegment(NamedTuple):
-    """A part of a file that is loaded."""
-
-    offset: int
-    size: int
-    address: int
-    is_code: bool
+"""A region has a start and a size in the process, and the address of our copy of it, or 0."""
 
 
 class Image:
-    """A program or library, mapped for the unwinder to read. Any other file has no segments."""
+    """An image maps a program or library for the unwinder. Any other file has no segments."""
 
     def __init__(self, path: str) -> None:
         self.segments: list[FileSegment] = []
         try:
             with open(path, "rb") as stream:
                 self.data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY)
-                self.segments = [
-                    FileSegment(s["p_offset"], s["p_filesz"], s["p_vaddr"], bool(s["p_flags"] & 1))
-                    for s in ELFFile(stream).iter_segments("PT_LOAD")
-                    if 0 < s["p_filesz"] <= len(self.data) - s["p_offset"]
-                ]
+                found = loaded_segments(ELFFile(stream))
+                self.segments = [s for s in found if 0 < s.size <= len(self.data) - s.offset]
         except (OSError, ValueError, ELFError):
             pass
 
     def regions(self, code: Mapped) -> Iterator[Region]:
-        """All of it, given where its code is."""
+        """Yield where each segment lies in a process, given where its code is mapped."""
         for own in self.segments:
             if own.is_code and -PAGE < code.offset - own.offset < own.size:
                 bias = code.start - code.offset + own.offset - own.address
@@ -68,11 +56,8 @@ class Image:
 
 @cache
 def _unwinder() -> ctypes.CDLL:
-    sources, word, pointer = C_SOURCES / "tools", ctypes.c_uint64, ctypes.c_void_p
-    built = shared_library(
-        sources / "samples", "libexitcost-samples.so", ["-fvisibility=hidden"], [sources / "stacks"]
-    )
-    library = ctypes.CDLL(str(built))
+    word, pointer = ctypes.c_uint64, ctypes.c_void_p
+    library = ctypes.CDLL(str(stack_walker("samples", "libexitcost-samples.so")))
     library.use_regions.argtypes = [pointer, word]
     library.unwind_sample.argtypes = [word, word, word, ctypes.c_char_p, word, pointer, word]
     return library
@@ -135,15 +120,13 @@ class SampleReader:
             _unwinder().use_regions(process.regions, len(process.regions) // 3)
 
     def _frame(self, process: Process, address: int) -> Frame:
-        for code in reversed(process.mappings):
-            if code.path and 0 <= address - code.start < code.length:
-                if code.path == "[vdso]":
-                    return VDSO
-                path = self._programs.get(code.path, code.path)
-                return self._symbols.frame(path, address - code.start + code.offset)
-            if 0 <= address - code.start < code.length:
-                break
-        return GENERATED
+        within = (m for m in reversed(process.mappings) if 0 <= address - m.start < m.length)
+        if not (code := next(within, None)) or not code.path:
+            return GENERATED
+        if code.path == "[vdso]":
+            return VDSO
+        path = self._programs.get(code.path, code.path)
+        return self._symbols.frame(path, address - code.start + code.offset)
 
     def _frames(self, process: Process, sample: Sample) -> tuple[Frame, ...]:
         self._use(process)
@@ -158,11 +141,12 @@ class SampleReader:
             frame = process.frames[address]
             if frames and frames[-1].origin == Origin.GRAMINE != frame.origin:
                 break  # the program's stack is another one, which the sample does not hold
-            frames += [frame] * (frame != GENERATED or frames[-1:] != [frame])
+            if frame != GENERATED or frames[-1:] != [GENERATED]:
+                frames.append(frame)
         return tuple(reversed(frames))
 
     def read(self, events: Iterable[Event]) -> Iterator[Stacked]:
-        """A process is named only once all of its events are read."""
+        """Yield each sample's stack. A process's program is final only at the end."""
         for event in events:
             if isinstance(event, Lost):
                 self.lost += event.records

@@ -1,4 +1,4 @@
-"""A trace with the stack of each call, which harness/c/tools/tracer notes within strace."""
+"""Tracing with the stack of each call, which harness/c/tools/tracer notes from within strace."""
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from exitcost.core.attribution import Frame
-from exitcost.host.compiler import shared_library
 from exitcost.profiling.stacks.python import interpreters
-from exitcost.profiling.stacks.table import Modules, StackTable, command_line
-from exitcost.support.files import C_SOURCES
+from exitcost.profiling.stacks.table import Modules, StackTable, stack_walker
 from exitcost.tracing.strace import Call, parse_calls, strace_command
 
 _NOTE, _TABLE_START = struct.Struct("<QII"), 16
@@ -28,11 +26,8 @@ class StackedCall(NamedTuple):
 
 
 def hooked_strace(folder: Path, env: Mapping[str, str], files: Iterable[str]) -> list[str]:
-    """Goes before a command that runs with `env` and may load `files`. The log is folder/trace."""
-    sources = C_SOURCES / "tools"
-    hook = shared_library(
-        sources / "tracer", "libexitcost-hook.so", ["-fvisibility=hidden"], [sources / "stacks"]
-    )
+    """Return the words that trace a command into folder/trace. It may load `files`."""
+    hook = stack_walker("tracer", "libexitcost-hook.so")
     for name, content in {"pythons": interpreters(files)[0], "notes": b"", "table": b""}.items():
         (folder / name).write_bytes(content)
     preload = f"LD_PRELOAD={env['LD_PRELOAD']}" if "LD_PRELOAD" in env else "LD_PRELOAD"
@@ -42,7 +37,7 @@ def hooked_strace(folder: Path, env: Mapping[str, str], files: Iterable[str]) ->
 
 
 class StackTrace:
-    """What is in `folder`. Where the hook was not loaded, every stack is empty."""
+    """This reads the trace in `folder`. If the hook was not loaded, every stack is empty."""
 
     def __init__(self, folder: Path, modules: Modules) -> None:
         self._folder = folder
@@ -50,9 +45,7 @@ class StackTrace:
         table = StackTable(data.ljust(_TABLE_START, b"\0"), _TABLE_START)
         found, self.is_cut_short = table.stacks(modules), bool(table.full)
         self.stacks: dict[int, tuple[Frame, ...]] = {n: s.frames for n, s in found.items()}
-        self._commands = {
-            number: command_line(stack.process) for number, stack in found.items() if stack.process
-        }
+        self._commands = {n: stack.command for n, stack in found.items() if stack.command}
 
     def _notes(self) -> Iterator[tuple[int, int, int]]:
         if self.stacks.keys() - {0}:
@@ -61,7 +54,7 @@ class StackTrace:
                     yield _NOTE.unpack(note)
 
     def calls(self) -> Iterator[StackedCall]:
-        """As `parse_calls` gives them, each with the place of its last line in the log."""
+        """Yield each call with its stack, and the position of its last line in the log."""
         latest: dict[int, int] = {}
         position = 0
 
