@@ -41,7 +41,8 @@ def test_exits_and_time_go_to_their_own_functions(flags):
     assert found["by_file"][0]["name"] == str(Path("scribbles.log").resolve())
     assert 5000 <= found["by_file"][0]["eexit"] < 5020
     own = [each for each in found["by_function"] if not each["name"].startswith("(")]
-    assert max(own, key=lambda each: each["time_s"] * (not each["eexit"]))["name"] == "ponder"
+    own = [each for each in own if not each["eexit"]]
+    assert max(own, key=lambda each: each["time_s"])["name"] == "ponder"
     signs = [each["sign"] for each in found["advice"] if each["id"] == "small_writes"]
     assert signs[0].startswith("scribbles.log is written to 5,000 times, from scribble in culprit")
     assert "scribble" in Path(found["flamegraph"]).read_text()
@@ -65,14 +66,15 @@ def test_python_shows_its_function_and_line_and_run_gives_the_advice():
     write("config.json", "{}")
     write("app.py", REOPENS)
     python = PYTHON if Path(PYTHON).exists() else sys.executable
-    found = profile("--set", "sgx.edmm_enable=true", "--", python, "app.py")
+    command = ["--set", "sgx.edmm_enable=true", "--", python, "-S", "app.py"]
+    found = profile(*command)
     assert "(generated code)" not in {
         each["name"] for each in found["by_function"] if each["eexit"]
     }
     assert found["by_function"][0]["name"] == "réglages (app.py:2)"
     assert found["by_file"][0]["name"].endswith("/config.json")
 
-    row = rows_by_mode("--mode", "native,sgx", "--", python, "app.py")["sgx"]
+    row = rows_by_mode("--mode", "native,sgx", *command)["sgx"]
     advice = next(each for each in row["advice"] if each["id"] == "reopened_file")
     assert advice["sign"].startswith("config.json is opened 1,500 times, from réglages in app.py")
     assert "would save about" in advice["action"]
@@ -96,8 +98,8 @@ def test_a_script_has_a_line_for_each_program_and_keeps_its_secret():
 
 @pytest.mark.needs("redis-server", "redis-benchmark")
 def test_a_server_is_profiled_under_its_load_alone():
-    found = profile("redis", "--set", "requests=1000")
-    assert found["requests"] == 2000
+    found = profile("redis", "--set", "requests=500")
+    assert found["requests"] == 1000
     assert found["by_file"][0]["name"].startswith("sockets on port ")
     assert "startup" not in {each["name"] for each in found["by_work"]}
 

@@ -66,12 +66,15 @@ def test_estimate_tells_apart_the_stages_of_a_pipeline_at_the_same_addresses():
     build("two", "-no-pie", "-Dscribble=scrawl")
     write("config.json", "{}")
     write("app.py", REOPENS)
-    script = "#!/bin/sh\n./one 2000 1 >a & ./two 1000 1 >b & /usr/bin/python3 -S app.py >c; wait\n"
+    script = (
+        "#!/bin/sh\n"
+        + "./one 2000 17 >a & ./two 1000 17 >b & /usr/bin/python3 -S app.py >c; wait\n"
+    )
     found = profile("--sgx", "estimate", "--", f"./{write('flow.sh', script, 0o755)}")
     functions, stages = exits(found, "by_function"), found["by_process"]
     assert (functions["scribble"] // 100, functions["scrawl"] // 100) == (20, 10)
     assert functions["settings (app.py:2)"] >= 3 * 1500 <= 3 * functions["settings (app.py:3)"]
-    names = {"./flow.sh", "./one 2000 1", "./two 1000 1", "/usr/bin/python3 -S app.py"}
+    names = {"./flow.sh", "./one 2000 17", "./two 1000 17", "/usr/bin/python3 -S app.py"}
     assert {stage["name"] for stage in stages if stage["native_s"]} == names and len(stages) == 4
 
 

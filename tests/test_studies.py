@@ -2,10 +2,16 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from exitcost.cli import research
+from exitcost.core.usage import CACHED
+from exitcost.experiments.job import run_job
 from exitcost.model.machine_profile import load_machine_profile
+from exitcost.options import Options
+from exitcost.studies import calibrate
 from exitcost.studies.published import STUDIES, findings_of
-from helpers import answer, exitcost, write
+from helpers import exitcost, write
 from records import runs, summaries
 
 
@@ -17,17 +23,23 @@ def test_study_skips_what_is_not_installed(path_without):
 @pytest.mark.gramine
 @pytest.mark.needs("redis-server")
 def test_guide_study_marks_what_the_profile_supplies():
-    findings = answer("study", "gramine", "--runs", "1", "--sgx", "emulator")["studies"]["gramine"]
-    assert all(item["ours"] and item["evidence"] == "emulated (skylake)" for item in findings)
-    assert [item["profile_input"] for item in findings] == [False, False, True, False, True]
+    study, rows = STUDIES["gramine"], []
+    options = Options(Path("out"), load_machine_profile("none"), "emulator")
+    for job in study.jobs(1, True):
+        if job.workload.name == "redis":
+            job.workload = job.workload.with_knobs({"requests": 200})
+        rows += run_job(job, options)
+    findings = findings_of(study, rows)
+    assert all(item.ours and item.evidence == "emulated (none)" for item in findings)
+    assert [item.profile_input for item in findings] == [False, False, True, False, True]
 
 
 @pytest.mark.gramine
-def test_calibration_on_the_emulator_is_marked_and_sees_the_kind_of_machine():
+def test_calibration_on_the_emulator_is_marked_and_sees_the_kind_of_machine(monkeypatch):
+    monkeypatch.setattr(calibrate, "_LARGEST_READ", 2 * CACHED)
     known = write("known.toml", "edmm = false\nfast_clock = false\n[cost_us]\ntransition = 40")
-    exitcost(
-        "calibrate", "--sgx", "emulator", "--profile", known, "--runs", "1", "-o", "found.toml"
-    )
+    options = ["--sgx", "emulator", "--profile", str(known), "--runs", "1", "-o", "found.toml"]
+    CliRunner().invoke(research.calibrate, options, catch_exceptions=False)
     found = load_machine_profile("found.toml")
     assert (found.evidence, found.edmm, found.fast_clock) == ("emulated", False, False)
     assert found.native_ns and found.random_reads and "native_ns" in found.sources

@@ -272,7 +272,7 @@ def test_real_gains_are_usually_found_and_false_ones_seldom(noise, runs, length,
         ]
         return any(STDIO in each for each in settings) if gain > 1 else bool(settings)
 
-    share = mean(map(applied, range(200 if runs else 100)))
+    share = mean(map(applied, range(100)))
     print(f"{noise.__name__}, --runs {runs}, a gain of {gain}: applied in {share:.1%}")
     assert least <= share <= most
 

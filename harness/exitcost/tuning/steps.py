@@ -109,7 +109,7 @@ class Step:
             return Trend.FASTER
         return Trend.NO_FASTER if self.gain > 1 / _PLAIN_GAIN else Trend.PLAINLY_SLOWER
 
-    @property
+    @cached_property
     def counted_saving(self) -> float:
         """Return the share of time saved by the counts of exits, pages and bytes.
 
