@@ -69,6 +69,14 @@ def cache(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def wide_terminal():
+    """Keep sentences on one line, so that tests can search the output for them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COLUMNS", "4321")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

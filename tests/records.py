@@ -4,7 +4,11 @@ import copy
 import json
 from pathlib import Path
 
+import pytest
+from click.testing import CliRunner
+
 from exitcost.analysis.summaries import summarise
+from exitcost.cli import cli
 from exitcost.results.lines import from_line
 from exitcost.results.runs import FORMAT
 from helpers import ROOT, stored
@@ -49,6 +53,13 @@ def served(mode, rate, p99_s=0.01, exits=3, noise=NOISE, errors=None, **fields):
 def summaries(*groups):
     """The rows of these runs."""
     return summarise(from_line(record, {}) for group in groups for record in group)
+
+
+def printed_for(rows, *words):
+    """What a command prints on stdout if its runs give these rows."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("exitcost.cli.arguments.run_jobs", lambda *_: rows)
+        return CliRunner().invoke(cli, words, catch_exceptions=False).stdout
 
 
 def save(folder, *groups):

@@ -8,8 +8,6 @@ import pytest
 from pytest import approx
 
 import exitcost as api
-from exitcost.cli.console import Terminal
-from exitcost.cli.results import show_rows
 from exitcost.errors import ExitcostError
 from exitcost.host import quota
 from exitcost.model.costs import Part
@@ -21,7 +19,7 @@ from exitcost.model.machine_profile import (
 from exitcost.support.sizes import GIB, MIB
 from exitcost.verdicts.targets import Target
 from helpers import exitcost, write
-from records import MACHINE, extra_runs, runs, save, summaries, template, usage
+from records import MACHINE, extra_runs, printed_for, runs, save, summaries, template, usage
 
 COUNTS = {"eenter": 50_000, "eexit": 50_000, "aex_by_cause": {"timer": 0}}
 
@@ -113,9 +111,8 @@ def test_store_bypass_is_scaled_by_the_probe(probe, part):
     assert predicted(bypass=1.8, store_bypass=probe).parts[Part.STORE_BYPASS] == approx(part)
 
 
-def test_the_user_is_shown_store_bypass_and_its_advice(capsys):
-    show_rows(Terminal(), summaries(*stored_runs(bypass=2)), Path("out"), False, [])
-    shown = capsys.readouterr().out
+def test_the_user_is_shown_store_bypass_and_its_advice():
+    shown = printed_for(summaries(*stored_runs(bypass=2)), "run", "--verbose", "--", "true")
     assert re.search(r"store bypass disabled +1 s +37%", shown)
     assert "without speculative store bypass: it is predicted to add 100%" in shown
 

@@ -108,7 +108,7 @@ def test_an_estimate_is_predicted_for_each_machine_and_resumes():
     before, shown = extra(), exitcost("estimate", *command).stdout
     assert before and extra() == before
     assert "Machines for true" in shown and old["smallest_size"] in shown
-    assert "Predicted for icelake, azure-dcsv2 from estimated figures" in shown
+    assert shown.count("predicted from estimated") == 2
 
 
 def test_runs_without_sgx_pay_for_no_prediction():

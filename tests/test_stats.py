@@ -107,7 +107,7 @@ def test_several_logs_and_standard_input():
     with write("b.log", block(1, 1, 1)).open() as stdin:
         result = answer("stats", write("a.log", LOG), "-", stdin=stdin)
     assert (result["eenter"], result["processes"], result["evidence"]) == (2001, 3, None)
-    assert "2,000" in exitcost("stats", "a.log").stdout
+    assert "left the enclave 1,800 times" in exitcost("stats", "a.log").stdout
     assert "missing.log" in refusal("stats", "missing.log")
 
 

@@ -11,6 +11,7 @@ import click
 
 import exitcost
 from exitcost.cli import analyse, derive, machine, measure, profile, research
+from exitcost.cli.layout import terminal_width, wrapped
 from exitcost.cli.parameters import Commands
 from exitcost.errors import ExitcostError
 
@@ -40,7 +41,7 @@ def _stop(number: int, _frame: FrameType | None) -> None:
 
 
 def _fail(message: str, code: int) -> None:
-    click.echo(f"exitcost: {message}", err=True)
+    click.echo(wrapped(f"exitcost: {message}", terminal_width()), err=True)
     sys.exit(code)
 
 
@@ -60,7 +61,8 @@ def main() -> None:
     except ExitcostError as error:
         _fail(str(error), 2)
     except click.ClickException as error:
-        error.show()
+        error.show(shown := io.StringIO())
+        click.echo(wrapped(shown.getvalue(), terminal_width()), err=True, nl=False)
         sys.exit(error.exit_code)
     except click.Abort:
         _fail("interrupted.", 130)

@@ -2,8 +2,10 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,11 +13,51 @@ from exitcost.cli import parameters
 from exitcost.core.terms import ExitCode
 from exitcost.errors import ExitcostError
 
+if TYPE_CHECKING:
+    from exitcost.core.counts import Counts
+    from exitcost.reporting.tables import Table
+    from exitcost.results.gramine_log import LogStats
+
 _OUTCOMES = {
     ExitCode.HOLDS: "no regression",
     ExitCode.FAILS: "a regression",
     ExitCode.CANNOT_TELL: "not settled",
 }
+_ANSWERS = {
+    ExitCode.HOLDS: "There is no regression: nothing that was judged is worse by more than {}.",
+    ExitCode.FAILS: "There is a regression: something broke, or is worse by more than {}.",
+    ExitCode.CANNOT_TELL: "It is not settled whether anything is worse by more than {}.",
+}
+
+
+def _totals_text(counts: "Counts", evidence: str | None) -> str:
+    """Say what the logs counted, and where those counts come from."""
+    sentences = []
+    if counts.eexit is not None:
+        sentences.append(f"The program left the enclave {counts.eexit:,} times by itself (EEXIT).")
+    if counts.aex is not None:
+        sentences.append(f"Interrupts and faults forced it out {counts.aex:,} times (AEX).")
+    whose = "one process" if counts.processes == 1 else f"{counts.processes or 'all'} processes"
+    source = evidence or "as logged: a log cannot prove that it came from SGX hardware"
+    return " ".join([*sentences, f"The counts are those of {whose}, {source}."])
+
+
+def _logs_table(logs: Sequence[tuple[str, "LogStats"]]) -> "Table":
+    from exitcost.advice.logs import log_evidence
+    from exitcost.reporting.tables import Table, count, seconds
+
+    fields = ("eenter", "eexit", "aex", "sync_signals", "async_signals", "processes")
+    cells = [
+        [
+            name,
+            *(count(getattr(log.counts(), field)) for field in fields),
+            seconds(log.counts().load_time_s),
+            log_evidence(log) or "as logged",
+        ]
+        for name, log in logs
+    ]
+    figures = ["EENTER>", "EEXIT>", "AEX>", "sync>", "async>", "processes>", "load>"]
+    return Table("SGX statistics", ["log", *figures, "evidence"], cells)
 
 
 @click.command()
@@ -25,12 +67,13 @@ _OUTCOMES = {
     required=True,
     type=click.Path(path_type=Path, allow_dash=True, readable=False),
 )
+@parameters.verbose
 @parameters.as_json
-def stats(logs: tuple[Path, ...], as_json: bool) -> int:
+def stats(logs: tuple[Path, ...], verbose: bool, as_json: bool) -> int:
     """Total the SGX statistics in Gramine logs; - is standard input."""
     from exitcost.advice.logs import advise_on_log, log_evidence
     from exitcost.cli.console import Terminal
-    from exitcost.reporting.tables import Table, count, seconds
+    from exitcost.cli.layout import unbroken
     from exitcost.results.gramine_log import LogStats, parse_log
     from exitcost.support.text import open_input, text_blocks
 
@@ -59,37 +102,18 @@ def stats(logs: tuple[Path, ...], as_json: bool) -> int:
         terminal.json(summary(total) | {"logs": each, "advice": [asdict(item) for item in advice]})
         return 0 if total.totals else 1
     named = list(zip(map(str, logs), parsed, strict=True))
-    if len(logs) > 1:
-        named.append(("total", total))
-    fields = ("eenter", "eexit", "aex", "sync_signals", "async_signals", "processes")
-    cells = [
-        [
-            name,
-            *(count(getattr(log.counts(), f)) for f in fields),
-            seconds(log.counts().load_time_s),
-            log_evidence(log) or "as logged",
-        ]
-        for name, log in named
-    ]
-    notes = [f"{name}: {log.reason}" for name, log in named[: len(logs)] if log.reason]
-    notes += [
-        f"{name} is cut short, so its totals may be too low."
-        for name, log in named[: len(logs)]
-        if log.partial
-    ]
-    headings = [
-        "log",
-        "EENTER>",
-        "EEXIT>",
-        "AEX>",
-        "sync>",
-        "async>",
-        "processes>",
-        "load>",
-        "evidence",
-    ]
-    terminal.table(Table("SGX statistics", headings, cells, notes))
+    if total.totals:
+        terminal.say(_totals_text(total.counts(), log_evidence(total)), "bold")
+    for name, log in named:
+        if log.reason:
+            terminal.say(f"{unbroken(name)}: {log.reason}", "yellow")
+        if log.partial:
+            terminal.say(f"{unbroken(name)} is cut short, so its totals may be too low.", "yellow")
     terminal.advice(advice)
+    if verbose:
+        if len(logs) > 1:
+            named.append(("total", total))
+        terminal.table(_logs_table(named))
     return 0 if total.totals else 1
 
 
@@ -115,9 +139,16 @@ def report(folders: tuple[Path, ...], output: Path | None) -> None:
 )
 @click.option("--exits-only", is_flag=True, help="Report times, but fail only on exits.")
 @click.option("--markdown", is_flag=True, help="Print a summary for a pull request.")
+@parameters.verbose
 @parameters.as_json
 def compare(
-    old: Path, new: Path, fail_above: str, exits_only: bool, markdown: bool, as_json: bool
+    old: Path,
+    new: Path,
+    fail_above: str,
+    exits_only: bool,
+    markdown: bool,
+    verbose: bool,
+    as_json: bool,
 ) -> int:
     """Compare two results folders.
 
@@ -125,7 +156,8 @@ def compare(
     """
     from exitcost.analysis.summaries import load_summaries
     from exitcost.cli.console import Terminal
-    from exitcost.reporting.verdicts import comparison_table
+    from exitcost.cli.next_step import step
+    from exitcost.reporting.verdicts import comparison_lines, comparison_table
     from exitcost.verdicts.compare import compare as compare_rows
 
     percent = re.fullmatch(r"\s*(\d{1,6}(?:\.\d+|,\d{1,2})?)\s*(%?)\s*", fail_above, re.ASCII)
@@ -134,9 +166,9 @@ def compare(
         raise ExitcostError(
             f"--fail-above {fail_above} is not clearly a percentage. Write it like 10%."
         )
-    changes, notes, code = compare_rows(
-        load_summaries(old), load_summaries(new), limit / 100, gate_time=not exits_only
-    )
+    before, after = load_summaries(old), load_summaries(new)
+    changes, notes, code = compare_rows(before, after, limit / 100, gate_time=not exits_only)
+    runs = min(max((row.runs for row in rows), default=0) for rows in (before, after))
     warnings = list(
         dict.fromkeys([*(text for change in changes for text in change.warnings), *notes])
     )
@@ -150,12 +182,20 @@ def compare(
     elif markdown:
         from exitcost.reporting.markup import markdown_table
 
-        table = comparison_table(changes)
+        table = comparison_table(changes, runs)
         heading = _OUTCOMES[code]
         click.echo(f"### SGX cost: {heading}\n\nNew against old, with a limit of {limit:g}%.\n")
         click.echo(markdown_table(replace(table, notes=[*table.notes, *warnings])), nl=False)
     else:
-        terminal.table(comparison_table(changes))
+        terminal.say(_ANSWERS[code].format(f"{limit:g}%"), "bold")
+        if exits_only:
+            terminal.say("Only exits were judged, and not times.")
+        terminal.points(comparison_lines(changes, runs))
+        if verbose:
+            terminal.table(comparison_table(changes, runs))
+        if code == ExitCode.FAILS:
+            terminal.say()
+            terminal.next_step(step("see where the time goes now", "report", new))
     return code
 
 

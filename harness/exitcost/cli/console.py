@@ -7,33 +7,29 @@ import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
-from rich import box
 from rich.console import Console
 from rich.status import Status
-from rich.table import Table as RichTable
 from rich.text import Text
+
+from exitcost.cli.layout import command_lines, printable, table_blocks, terminal_width, wrapped
 
 if TYPE_CHECKING:
     from exitcost.advice.remedies import Advice
+    from exitcost.cli.next_step import NextStep
     from exitcost.reporting.tables import Table
 
 _ALARMS = {"WRONG", "FLAKY", "failed", "timeout", "REGRESSION", "BROKE", "missed"}
-_UNLIMITED = 10_000
-
-
-def _printable(text: str) -> Text:
-    """A program's own words must not steer the terminal."""
-    return Text("".join(c if c.isprintable() or c == "\n" else " " for c in text))
 
 
 class Terminal:
-    """Progress shows only on a terminal, while in a `with` block."""
+    """Prints within the terminal's width. Progress shows only while in a `with` block."""
 
     def __init__(self) -> None:
         self._out = Console(highlight=False, soft_wrap=True)
         self._err = Console(stderr=True, highlight=False, soft_wrap=True)
         self._status: Status | None = None
         self._noted: set[str] = set()
+        self._listed: set[str] = set()
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty():
@@ -48,15 +44,15 @@ class Terminal:
         self._status = None
 
     def progress(self, message: str) -> None:
-        """Say what is happening now."""
+        """Say what is happening now, if stderr is a terminal."""
         if self._status:
-            self._status.update(_printable(message), spinner="dots")
+            self._status.update(Text(printable(message)), spinner="dots")
 
     def note(self, message: str) -> None:
-        """Say something once."""
+        """Warn on stderr, unless the same warning was given before."""
         if message not in self._noted:
             self._noted.add(message)
-            self._err.print(_printable(message), style="yellow")
+            self._err.print(Text(wrapped(message, terminal_width())), style="yellow")
 
     def excerpt(self, run: str, lines: str) -> None:
         """Show what a failed run printed to someone at a terminal, but never to a pipe or to CI."""
@@ -64,44 +60,47 @@ class Terminal:
             self.note(f"From the run of {run}:\n{textwrap.indent(lines, '  ')}")
 
     def tell(self, message: str) -> None:
-        """A line for someone who waits, which is no part of the result."""
-        self._err.print(_printable(message))
+        """Print a line on stderr for someone who waits. It is no part of the result."""
+        self._err.print(Text(wrapped(message, terminal_width())))
 
     def say(self, text: str = "", style: str | None = None) -> None:
-        """A line of the result."""
-        self._out.print(_printable(text), style=style)
+        """Print a paragraph of the result."""
+        self._out.print(Text(wrapped(text, terminal_width())), style=style)
+
+    def points(self, sentences: Iterable[str], style: str | None = None) -> None:
+        """Print a list after an empty line. A table's notes will not repeat its items."""
+        if items := list(dict.fromkeys(sentences)):
+            self._listed.update(items)
+            self.say("".join(f"\n- {item}" for item in items), style)
 
     def json(self, value: object) -> None:
-        """The whole of stdout under --json."""
+        """Print the one object that is all of stdout under --json."""
         print(json.dumps(value, indent=2))
 
     def table(self, table: "Table | None") -> None:
-        """Cells wrap on a narrow terminal, and are never cut short."""
-        if not table:
+        """Print a table after an empty line, with the rows that went wrong in red."""
+        if not (table and table.cells):
             return
-        drawn = RichTable(
-            box=box.SIMPLE_HEAD,
-            show_edge=False,
-            pad_edge=False,
-            padding=(0, 0, 0, 1),
-            header_style="bold",
-        )
-        for heading, right in table.columns:
-            drawn.add_column(Text(heading), justify="right" if right else "left", overflow="fold")
-        for line in table.cells:
-            drawn.add_row(*map(_printable, line), style="red" if _ALARMS & set(line) else None)
-        self.say(table.title, "bold")
-        if sys.stdout.isatty():
-            self._out.print(drawn, soft_wrap=False)
-        else:
-            for pieces in Console(width=_UNLIMITED).render_lines(drawn, pad=False):
-                self.say("".join(piece.text for piece in pieces).rstrip())
+        self.say(f"\n{table.title}", "bold")
+        for number, (heading, *rows) in enumerate(table_blocks(table, terminal_width())):
+            if number:
+                self.say()
+            self._out.print(Text(heading), style="bold")
+            for text, cells in zip(rows, table.cells, strict=True):
+                self._out.print(Text(text), style="red" if _ALARMS & set(cells) else None)
         for note in table.notes:
-            self.say(note)
-        self.say()
+            if note not in self._listed:
+                self.say(note)
 
     def advice(self, items: Iterable["Advice"]) -> None:
-        """Each piece with the sign that called for it."""
+        """Print each piece of advice after an empty line, with the sign that called for it."""
         for item in items:
-            self.say(f"{item.title}: {item.sign}, {item.evidence}.", "bold")
+            self.say(f"\n{item.title}: {item.sign}, {item.evidence}.")
             self.say(f"  {item.action}")
+
+    def next_step(self, step: "NextStep") -> None:
+        """Print the command to run next, in a form that can be pasted."""
+        self.say(f"Next, to {step.purpose}:")
+        self._out.print(Text("\n".join(command_lines(step.words, terminal_width()))), style="bold")
+        if step.remark:
+            self.say(step.remark)

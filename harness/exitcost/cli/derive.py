@@ -26,17 +26,20 @@ def _destination(arguments: Arguments, name: str, suffix: str) -> Path:
 
 def _write(path: Path, text: str, *, private: bool) -> None:
     """Write a new file, or to stdout for `-`. A manifest is `private`, as it holds variables."""
+    from exitcost.cli.console import Terminal
+    from exitcost.cli.layout import unbroken
     from exitcost.support.files import write_new
 
     if str(path) == "-":
         click.echo(text, nl=False)
     else:
         write_new(path, text, private=private)
-        click.echo(f"Wrote {path}.")
+        Terminal().say(f"Wrote {unbroken(path)}.", "bold")
 
 
 def _template(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal") -> int:
     from exitcost.cli.arguments import options_from
+    from exitcost.cli.results import shipping_step
     from exitcost.core.terms import Mode
     from exitcost.experiments.opening import open_bench
     from exitcost.experiments.shipping import confirm, exporter, verdicts
@@ -57,7 +60,10 @@ def _template(arguments: Arguments, request: "WorkloadRequest", terminal: "Termi
     if in_force.encrypts:
         terminal.note("It has no input until you encrypt one, by the steps at its end.")
     terminal.note("\n  - ".join(["Unsafe for production:", *listed_warnings(text)]))
-    terminal.note("--production writes a folder that is fit to ship.")
+    if str(path) == "-":  # stdout holds the manifest alone
+        terminal.note("--production writes a folder that is fit to ship.")
+    elif not any(trial.failure for trial in trials):
+        terminal.next_step(shipping_step(arguments, "manifest", options.out))
     return 1 if any(trial.failure for trial in trials) else 0
 
 
@@ -81,6 +87,8 @@ def _production(arguments: Arguments, request: "WorkloadRequest", terminal: "Ter
 
 def _own(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal") -> int:
     from exitcost.cli.arguments import options_from
+    from exitcost.cli.layout import unbroken
+    from exitcost.cli.results import shipping_step
     from exitcost.cli.shipping import show_audit
     from exitcost.experiments.audit import audit
     from exitcost.experiments.opening import open_bench
@@ -99,7 +107,9 @@ def _own(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal")
         found = audit(bench, settings, arguments.runs)
     show_audit(terminal, found, request.manifest.path.name)
     if found.whole:
-        terminal.say(f"The runs are in {options.out}.")
+        terminal.say(f"\nThe runs are in {unbroken(options.out)}.")
+    if found.prices:
+        terminal.next_step(shipping_step(arguments, "manifest", options.out))
     return 1 if found.whole and found.whole.before.is_failure else 0
 
 
@@ -135,6 +145,7 @@ def init(arguments: Arguments) -> None:
     """Write a workload file for a command, to edit and then run."""
     from exitcost.cli.arguments import options_from, request_from
     from exitcost.cli.console import Terminal
+    from exitcost.cli.next_step import step
     from exitcost.experiments.opening import open_executor
     from exitcost.running.native import trace
     from exitcost.workloads.export import workload_text
@@ -156,6 +167,8 @@ def init(arguments: Arguments) -> None:
     ]
     directory = os.path.relpath(workload.directory, path.parent.resolve())
     _write(path, workload_text(workload, directory, outputs), private=False)
+    if str(path) != "-":
+        terminal.next_step(step("time it, once you have read and edited the file", "run", path))
 
 
 COMMANDS = (manifest, init)

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from exitcost.cli.console import Terminal
+from exitcost.cli.next_step import step
 from exitcost.core.settings import BLIND_FAULTS
+from exitcost.core.terms import Evidence
 from exitcost.emulation.emulator import emulator_library
 from exitcost.errors import ExitcostError
 from exitcost.host.gramine import INSTALL_PAGE, NEWEST, OLDEST, find_gramine
@@ -13,6 +16,7 @@ from exitcost.host.obstacles import direct_obstacle, hardware_obstacle
 from exitcost.host.survey import HostSurvey, read_machine
 from exitcost.model.machine_profile import load_machine_profile
 from exitcost.model.matching import profile_for
+from exitcost.reporting.tables import Table
 from exitcost.running.starting import work_folder
 from exitcost.support.cache import cache_in_use
 from exitcost.support.sizes import MIB
@@ -24,6 +28,12 @@ from exitcost.workloads.catalog import (
 )
 
 _PACKAGED_FOR = ("bullseye", "bookworm", "jammy", "noble")
+
+_MEANINGS = {
+    Evidence.MEASURED: "programs run on this machine's SGX hardware",
+    Evidence.EMULATED: "the real gramine-sgx runs on an emulator, which gives no security",
+    Evidence.ESTIMATED: "they come from a native trace and a model, and nothing runs in an enclave",
+}
 
 
 @dataclass(frozen=True)
@@ -148,3 +158,20 @@ def checks() -> list[Check]:
         fix = f"Optional. Run `apt install {' '.join(app.packages)}`." if missing else None
         found.append(Check(f"App {app.name}", f"needs {missing}" if missing else "ready", fix))
     return found
+
+
+def show_checks(terminal: Terminal, found: list[Check], evidence: Evidence, verbose: bool) -> None:
+    """Say what kind of figures this machine gives, and how to add each thing that it lacks."""
+    terminal.say(f"SGX figures here will be {evidence}: {_MEANINGS[evidence]}.", "bold")
+    lacking = [check for check in found if check.fix]
+    terminal.points(f"{check.name}: {check.detail}. {check.fix}" for check in lacking)
+    if verbose:
+        cells = [[check.name, check.detail] for check in found]
+        terminal.table(Table("This machine", ["part", "state"], cells))
+        terminal.say()
+    else:
+        terminal.say(f"\n{len(found) - len(lacking)} parts are in order. --verbose lists them all.")
+    if any("`exitcost install-gramine`" in (check.fix or "") for check in lacking):
+        terminal.next_step(step("run programs under Gramine", "install-gramine"))
+    else:
+        terminal.next_step(step("try a small program", "run", "--", "sort", "/etc/passwd"))

@@ -10,9 +10,14 @@ from pathlib import Path
 import click
 
 from exitcost.cli import parameters
+from exitcost.cli.layout import terminal_width, wrapped
 from exitcost.errors import ExitcostError
 
 _COUNTS_MARK = "exitcost emulate"
+
+
+def _tell(message: str) -> None:
+    click.echo(wrapped(message, terminal_width()), err=True)
 
 
 def _check_counts_file(path: Path) -> None:
@@ -46,7 +51,7 @@ def emulate(profile: str | None, counts: Path | None, trap: bool, command: tuple
     hardware = load_machine_profile(profile or DEFAULT_PROFILE)
     if counts:
         _check_counts_file(counts)
-    click.echo(f"exitcost: {NO_SECURITY} Profile: {hardware.name}.", err=True)
+    _tell(f"exitcost: {NO_SECURITY} Profile: {hardware.name}.")
     status, raw = run_emulated(command, hardware, always_trap=trap)
     warnings = counter_warnings(raw)
     totals = summarise_counters(raw).to_json()
@@ -58,7 +63,7 @@ def emulate(profile: str | None, counts: Path | None, trap: bool, command: tuple
             "LD_PRELOAD set."
         )
     for warning in warnings:
-        click.echo(f"exitcost: {warning}", err=True)
+        _tell(f"exitcost: {warning}")
     if counts:
         header = {"source": _COUNTS_MARK, "evidence": "emulated", "profile": hardware.name}
         counts.write_text(json.dumps({**header, **totals, "warnings": warnings}, indent=2) + "\n")
@@ -70,14 +75,14 @@ def emulate(profile: str | None, counts: Path | None, trap: bool, command: tuple
 
 
 @click.command()
+@parameters.verbose
 @parameters.as_json
-def doctor(as_json: bool) -> None:
+def doctor(verbose: bool, as_json: bool) -> None:
     """Show what this machine can do, and how to add what is missing."""
     from exitcost.cli.console import Terminal
-    from exitcost.cli.doctor import checks
+    from exitcost.cli.doctor import checks, show_checks
     from exitcost.host.gramine import find_gramine
     from exitcost.model.machine_profile import load_machine_profile
-    from exitcost.reporting.tables import Table
     from exitcost.running.device import choose_device
 
     found, terminal = checks(), Terminal()
@@ -90,15 +95,7 @@ def doctor(as_json: bool) -> None:
             }
         )
         return
-    cells = [[check.name, check.detail, check.fix or ""] for check in found]
-    terminal.table(
-        Table(
-            "This machine",
-            ["part", "state", "fix"],
-            cells,
-            [f"SGX figures here will be {evidence}."],
-        )
-    )
+    show_checks(terminal, found, evidence, verbose)
 
 
 @click.command("list")
@@ -129,6 +126,12 @@ def list_apps(as_json: bool) -> None:
         [app.name, f"needs {', '.join(missing)}" if missing else "ready", app.description]
         for app, missing in apps
     ]
+    ready = [app.name for app, missing in apps if not missing]
+    terminal.say(
+        f"{len(ready)} of the {len(apps)} built-in apps are ready for `exitcost run NAME`. "
+        "A profile names the SGX machine to predict for, as in `--profile skylake`.",
+        "bold",
+    )
     terminal.table(Table("Apps", ["name", "state", "description"], cells))
     terminal.table(Table("Profiles", ["name", "description"], profiles))
 

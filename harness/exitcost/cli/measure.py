@@ -1,7 +1,7 @@
 """The commands that time a workload: run, estimate, sweep and tune."""
 
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import click
 
@@ -34,7 +34,7 @@ def _run(arguments: Arguments, most_runs: int) -> int:
     from exitcost.cli.arguments import options_from, parse_modes, request_from, run_jobs
     from exitcost.cli.console import Terminal
     from exitcost.cli.provisional import with_provisional_lines
-    from exitcost.cli.results import parse_targets, show_rows
+    from exitcost.cli.results import judge_and_keep, parse_targets, show_run
     from exitcost.experiments.job import Job
     from exitcost.model.machine_profile import DEFAULT_PROFILE, load_machine_profiles
     from exitcost.running.launcher import variants_of
@@ -57,7 +57,8 @@ def _run(arguments: Arguments, most_runs: int) -> int:
             manifest=request.manifest,
         )
         rows = run_jobs([job], options, arguments)
-    verdicts = show_rows(terminal, rows, options.out, arguments.as_json, targets)
+    verdicts = judge_and_keep(terminal, targets, rows, options.out)
+    show_run(terminal, rows, verdicts, arguments, options.out)
     return ExitCode.FAILS if any(row.is_failure for row in rows) else exit_code(verdicts)
 
 
@@ -69,6 +70,7 @@ def _run(arguments: Arguments, most_runs: int) -> int:
 @parameters.runs_up_to(_MOST_RUNS)
 @parameters.machine
 @parameters.elsewhere
+@parameters.verbose
 @parameters.as_json
 @parameters.gathered
 def run(arguments: Arguments) -> int:
@@ -84,6 +86,7 @@ def run(arguments: Arguments) -> int:
 @parameters.runs_up_to(_MOST_TO_ESTIMATE)
 @parameters.profile
 @click.option("--out", type=parameters.PATH, metavar="DIR", help="The results folder.")
+@parameters.verbose
 @parameters.as_json
 @parameters.gathered
 def estimate(arguments: Arguments) -> int:
@@ -105,6 +108,7 @@ def estimate(arguments: Arguments) -> int:
 @click.option("--dry-run", is_flag=True, help="Print the plan and its length, and run nothing.")
 @parameters.machine
 @parameters.elsewhere
+@parameters.verbose
 @parameters.as_json
 @parameters.gathered
 def sweep(arguments: Arguments, dry_run: bool) -> int:
@@ -115,7 +119,7 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
     from exitcost.cli.arguments import options_from, parse_modes, request_from, run_jobs
     from exitcost.cli.console import Terminal
     from exitcost.cli.provisional import with_provisional_lines
-    from exitcost.cli.results import parse_targets, show_plan, show_rows
+    from exitcost.cli.results import judge_and_keep, parse_targets, show_plan, show_sweep
     from exitcost.experiments.sweep import axes_to_sweep, plan_grid
     from exitcost.verdicts.targets import exit_code
 
@@ -142,7 +146,8 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
             terminal.note("A dry run judges no target, so --require cannot pass.")
             return ExitCode.CANNOT_TELL
         return ExitCode.HOLDS
-    verdicts = show_rows(terminal, rows, options.out, arguments.as_json, targets, cpu=True)
+    verdicts = judge_and_keep(terminal, targets, rows, options.out)
+    show_sweep(terminal, rows, verdicts, arguments, options.out)
     points = [row for row in rows if row.mode == rows[-1].mode]
     if all(row.is_failure for row in points) or any(row.output_matches is False for row in rows):
         return ExitCode.FAILS
@@ -161,6 +166,7 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
 @parameters.production
 @parameters.machine
 @parameters.elsewhere
+@parameters.verbose
 @parameters.as_json
 @parameters.gathered
 def tune(arguments: Arguments, allow_insecure: bool) -> int:
@@ -168,14 +174,11 @@ def tune(arguments: Arguments, allow_insecure: bool) -> int:
 
     Settings that you give are the baseline to start from.
     """
-    from exitcost.advice.rules import advise
     from exitcost.cli.arguments import options_from, perform, request_from
     from exitcost.cli.console import Terminal
-    from exitcost.cli.results import judge_and_keep, note_caveats, parse_targets
-    from exitcost.cli.shipping import note_risks, show_shipment, tuning_request
-    from exitcost.reporting import tables
-    from exitcost.reporting.rows import Row
-    from exitcost.reporting.verdicts import targets_table
+    from exitcost.cli.results import judge_and_keep, parse_targets
+    from exitcost.cli.shipping import tuning_request
+    from exitcost.cli.tuned import show_tuning
     from exitcost.tuning.job import TuneJob, write_tuning
     from exitcost.verdicts.targets import exit_code
 
@@ -194,26 +197,9 @@ def tune(arguments: Arguments, allow_insecure: bool) -> int:
             production=folder,
         )
         tuned = perform(job, options, arguments)
-    tuning, result = tuned.tuning, write_tuning(tuned, options.out)
-    note_caveats(terminal, [tuning.tuned])
-    verdicts = judge_and_keep(terminal, targets, [tuning.tuned], options.out)
-    if arguments.as_json:
-        rows, judged = [Row.of(row).to_json() for row in tuning.rows], list(map(asdict, verdicts))
-        terminal.json(result | {"results": rows, "targets": judged, "out": str(options.out)})
-        return exit_code(verdicts)
-    terminal.table(tables.results_table(tuning.rows, cpu=True))
-    terminal.table(tables.breakdown_table(tuning.baseline, tuning.rows))
-    terminal.table(tables.recommendations_table(record := tuning.record()))
-    terminal.advice(advise(tuning.tuned, tuning.rows))
-    terminal.table(targets_table(verdicts, tuning.rows))
-    terminal.say(tables.tuning_verdict(record), "bold")
-    terminal.say(f"The manifest is {result['manifest']}, and its diff is {result['diff']}.")
-    if tuned.shipment:
-        show_shipment(terminal, tuned.shipment)
-    elif request.manifest:
-        note_risks(terminal, tuned.after, request.manifest.path)
-    if arguments.host:
-        terminal.say(f"The paths in it are those of {arguments.host}.")
+    written = write_tuning(tuned, options.out)
+    verdicts = judge_and_keep(terminal, targets, [tuned.tuning.tuned], options.out)
+    show_tuning(terminal, tuned, written, verdicts, arguments, options.out)
     return exit_code(verdicts)
 
 

@@ -54,6 +54,7 @@ class Arguments:
     slurm: bool = False
     sbatch: Sequence[str] = ()
     as_json: bool = False
+    verbose: bool = False
 
 
 def gathered(function: Callable[..., int | None]) -> Callable[..., int | None]:
@@ -149,6 +150,7 @@ out = click.option(
 as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."
 )
+verbose = click.option("--verbose", "-v", is_flag=True, help="Print the details after the answer.")
 profile = click.option(
     "--profile",
     metavar="NAME|FILE",

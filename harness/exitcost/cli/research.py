@@ -16,6 +16,15 @@ if TYPE_CHECKING:
     from exitcost.studies.published import Compared
 
 
+def _study_text(findings: Sequence["Compared"]) -> str:
+    """Say how many published figures now have one of ours beside them, and what ours rest on."""
+    ours = [item for item in findings if item.ours]
+    text = f"{len(ours)} of {len(findings)} published findings were rerun."
+    if bases := " and ".join(dict.fromkeys(item.evidence for item in ours if item.evidence)):
+        text += f" The published figures were measured on SGX hardware, and ours are {bases}."
+    return text
+
+
 def _findings_table(title: str, findings: Sequence["Compared"]) -> "Table":
     """Tabulate a study's published figures beside ours."""
     from exitcost.reporting.tables import UNKNOWN, Table
@@ -43,6 +52,7 @@ def _findings_table(title: str, findings: Sequence["Compared"]) -> "Table":
 @parameters.runs()
 @parameters.machine
 @parameters.elsewhere
+@parameters.verbose
 @parameters.as_json
 @parameters.gathered
 def study(arguments: Arguments, names: tuple[str, ...], quick: bool) -> int:
@@ -50,11 +60,14 @@ def study(arguments: Arguments, names: tuple[str, ...], quick: bool) -> int:
 
     Without hardware the profile is skylake unless you name another, as all were made on SGX1.
     """
+    from exitcost.advice.answers import by_workload
     from exitcost.cli.arguments import options_from, run_jobs
     from exitcost.cli.console import Terminal
-    from exitcost.cli.results import note_caveats
+    from exitcost.cli.results import note_caveats, report_step, show_where
     from exitcost.model.machine_profile import load_machine_profile
+    from exitcost.reporting.headline import caveats, trouble, warnings
     from exitcost.reporting.rows import rows_json
+    from exitcost.reporting.tables import results_table, title_of
     from exitcost.studies.published import PROFILE, STUDIES, findings_of
 
     names = tuple(name.lower() for name in names) or tuple(STUDIES)
@@ -76,8 +89,8 @@ def study(arguments: Arguments, names: tuple[str, ...], quick: bool) -> int:
             )
             findings[name] = findings_of(STUDIES[name], rows)
             everything += rows
-    note_caveats(terminal, everything)
     if arguments.as_json:
+        note_caveats(terminal, everything)
         terminal.json(
             {
                 "studies": {name: list(map(asdict, found)) for name, found in findings.items()},
@@ -86,9 +99,17 @@ def study(arguments: Arguments, names: tuple[str, ...], quick: bool) -> int:
             }
         )
     else:
+        terminal.say(_study_text([item for found in findings.values() for item in found]), "bold")
         for name, found in findings.items():
             terminal.table(_findings_table(STUDIES[name].title, found))
-        terminal.say(f"Results are in {options.out}; `exitcost report` plots them.")
+        failures = [f"{title_of(row)}: {trouble(row)}" for row in everything if row.is_failure]
+        terminal.points([*failures, *caveats(everything), *warnings(everything)], "yellow")
+        if arguments.verbose:
+            for group in by_workload(everything):
+                terminal.table(results_table(group))
+        show_where(terminal, options.out, arguments.verbose)
+        if everything:
+            terminal.next_step(report_step(options.out))
     return 1 if any(row.is_failure for row in everything) else 0
 
 
@@ -96,12 +117,15 @@ def study(arguments: Arguments, names: tuple[str, ...], quick: bool) -> int:
 @parameters.output
 @parameters.runs(7)
 @parameters.machine
+@parameters.verbose
 @parameters.as_json
 @parameters.gathered
 def calibrate(arguments: Arguments) -> None:
     """Measure this machine's SGX costs, and write them as a profile."""
     from exitcost.cli.arguments import options_from
     from exitcost.cli.console import Terminal
+    from exitcost.cli.layout import unbroken
+    from exitcost.cli.next_step import step
     from exitcost.reporting.tables import Table
     from exitcost.studies.calibrate import calibrate as run_probes
     from exitcost.studies.calibrate import profile_text
@@ -121,9 +145,15 @@ def calibrate(arguments: Arguments) -> None:
         [name, f"{us:g}", profile.sources.get(name, "not available")]
         for name, us in profile.cost_us
     ]
-    terminal.table(
-        Table(profile.description, ["cost", "microseconds>", "source"], cells, [f"Wrote {path}."])
+    terminal.say(
+        f"Leaving the enclave and entering it again takes {profile.cost_us.transition:g} us, "
+        f"{profile.evidence}. Wrote {unbroken(path)}, with this and the other costs.",
+        "bold",
     )
+    if arguments.verbose:
+        terminal.table(Table(profile.description, ["cost", "microseconds>", "source"], cells))
+    example = ("run", "--profile", path, "--", "sort", "/etc/passwd")
+    terminal.next_step(step("try these costs on a small program", *example))
 
 
 @click.command("hardware-check")
@@ -137,6 +167,7 @@ def calibrate(arguments: Arguments) -> None:
 )
 @parameters.debug_gramine
 @parameters.out
+@parameters.verbose
 @parameters.as_json
 @parameters.gathered
 def hardware_check(arguments: Arguments) -> int:
@@ -146,11 +177,19 @@ def hardware_check(arguments: Arguments) -> int:
     """
     from exitcost.cli.arguments import options_from
     from exitcost.cli.console import Terminal
+    from exitcost.cli.layout import unbroken
     from exitcost.host.gramine import find_gramine
     from exitcost.host.machine import describe_host
     from exitcost.host.obstacles import hardware_obstacle
     from exitcost.host.survey import read_machine
-    from exitcost.reporting.hardware import check_report, errors, scores
+    from exitcost.reporting.hardware import (
+        check_answer,
+        check_remarks,
+        check_report,
+        check_tables,
+        errors,
+        scores,
+    )
     from exitcost.running.device import choose_device
     from exitcost.studies.calibrate import profile_text
     from exitcost.studies.hardware_check import BUDGET_S, RUNS, run_check, trials
@@ -188,8 +227,14 @@ def hardware_check(arguments: Arguments) -> int:
             }
         )
     else:
-        click.echo(report, nl=False)
-        click.echo(f"Wrote {' and '.join(files)} in {folder}.", err=True)
+        slowdowns, *details = check_tables(found.pairs, found.built_in, found.profile)
+        terminal.say(check_answer(found.pairs, found.built_in), "bold")
+        terminal.table(slowdowns)
+        terminal.points(check_remarks(found.pairs, read_machine(), found.built_in, found.profile))
+        if arguments.verbose:
+            for table in details:
+                terminal.table(table)
+        terminal.say(f"\nWrote {' and '.join(files)} in {unbroken(folder)}. Please send them in.")
     return 0 if found.succeeded else 1
 
 

@@ -1,10 +1,11 @@
 """What `manifest` and `tune` say of a production folder, and of an unsafe manifest."""
 
-import shlex
 from pathlib import Path
 
 from exitcost.cli.arguments import WorkloadRequest
 from exitcost.cli.console import Terminal
+from exitcost.cli.layout import unbroken
+from exitcost.cli.next_step import NextStep, quoted
 from exitcost.cli.parameters import Arguments
 from exitcost.core.settings import Settings
 from exitcost.errors import ExitcostError
@@ -12,7 +13,7 @@ from exitcost.experiments.audit import Audit, Price
 from exitcost.manifests.risks import passed_through, risks
 from exitcost.production.folder import Shipment, require_room, some
 from exitcost.production.source import production_settings
-from exitcost.reporting.tables import Table, ratio
+from exitcost.reporting.tables import Table, timed_ratio
 from exitcost.support.text import flatten, parse_toml
 from exitcost.workloads.model import Workload
 
@@ -56,15 +57,14 @@ def note_risks(terminal: Terminal, text: str, path: Path) -> None:
     if found := risks(Settings(flatten(parse_toml(text, path)))):
         terminal.note(
             f"Unsafe for production: {', '.join(risk.key for risk in found)}. `exitcost manifest "
-            f"--manifest {shlex.quote(path.name)}` tells how to mend each, and what that costs."
+            f"--manifest {quoted(path)}` tells how to mend each, and what that costs."
         )
 
 
 def show_shipment(terminal: Terminal, shipment: Shipment) -> None:
     """Say what was written, what to do with it, and what it does not protect."""
-    terminal.say(f"Wrote {shipment.folder}. Its README.md has the steps to sign and run it.")
-    values = "".join(f"{name}=... " for name in shipment.stated)
-    terminal.say(f"Try it: {values}make -s -C {shlex.quote(str(shipment.folder))} try")
+    folder = unbroken(shipment.folder)
+    terminal.say(f"Wrote {folder}. Its README.md has the steps to sign and run it.", "bold")
     if shipment.stated:
         terminal.note(
             f"The folder holds no value of {some(shipment.stated)}. Give make each one in its "
@@ -83,6 +83,10 @@ def show_shipment(terminal: Terminal, shipment: Shipment) -> None:
             "takes its key by Gramine's secret provisioning, which has not been run."
         )
     terminal.note("\n  - ".join(["What stays open:", *shipment.limits]))
+    values = [f"{name}=..." for name in shipment.stated]
+    terminal.next_step(
+        NextStep("try it", [*values, "make", "-s", "-C", quoted(shipment.folder), "try"])
+    )
 
 
 def _cost(price: Price | None) -> str:
@@ -90,7 +94,7 @@ def _cost(price: Price | None) -> str:
         return "not timed"
     if not (change := price.ratio):
         return "unknown" if price.after.ok or not price.before.ok else "fails"
-    return f"{ratio(change.value, change.interval)}, {price.after.basis}"
+    return f"{timed_ratio(change.value, change.interval, price.after.runs)}, {price.after.basis}"
 
 
 def show_audit(terminal: Terminal, found: Audit, name: str) -> None:
@@ -98,6 +102,10 @@ def show_audit(terminal: Terminal, found: Audit, name: str) -> None:
     if not found.prices:
         terminal.say(f"{name} has no unsafe setting, and Gramine has no banner for it.", "bold")
     else:
+        settings = (
+            "1 unsafe setting" if len(found.prices) == 1 else f"{len(found.prices)} unsafe settings"
+        )
+        terminal.say(f"{name} has {settings}.", "bold")
         cells = [
             [risk.key, "yes" if risk.in_banner else "no", _cost(price)]
             for risk, price in found.prices.items()
@@ -116,7 +124,7 @@ def show_audit(terminal: Terminal, found: Audit, name: str) -> None:
         headings = ["setting", "in Gramine's banner", "time when safe [95%]"]
         terminal.table(Table(f"Unsafe in {name}", headings, cells, notes))
     for risk, price in found.prices.items():
-        terminal.say(f"{risk.key}: {risk.danger}", "bold")
+        terminal.say(f"\n{risk.key}: {risk.danger}", "bold")
         terminal.say(f"  {risk.fix}")
         if price and price.before.ok and not price.after.ok:
             terminal.say(f"  When we tried that, it failed: {price.after.cause}.")

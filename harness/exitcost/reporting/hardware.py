@@ -14,7 +14,7 @@ from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.prediction import Prediction
 from exitcost.reporting.machines import machine_lines
 from exitcost.reporting.markup import markdown_table, markdown_text
-from exitcost.reporting.tables import UNKNOWN, Table, ratio, seconds
+from exitcost.reporting.tables import UNKNOWN, Table, ratio, seconds, slowdown_here
 from exitcost.support.sizes import MIB
 
 _NO_FIGURES: dict[str, object] = {"median_s": None, "counts": Counts(), "metrics": {}}
@@ -139,7 +139,7 @@ def _slowdowns(pairs: Sequence[Pair], basis: str, built_in: MachineProfile) -> T
     cells = [
         [
             pair.title,
-            ratio(pair.reference.slowdown, pair.reference.slowdown_ci),
+            slowdown_here(pair.reference),
             *_against(pair, pair.predicted),
             *_against(pair, pair.calibrated),
         ]
@@ -202,12 +202,11 @@ def _prices(built_in: MachineProfile, own: MachineProfile) -> Table:
     return Table("Prices in microseconds", headings, cells)
 
 
-def check_report(
+def check_remarks(
     pairs: Sequence[Pair], machine: HostSurvey, built_in: MachineProfile, own: MachineProfile | None
-) -> str:
-    """Return the Markdown to send in. It names the CPU and versions, but no path, user or host."""
+) -> list[str]:
+    """Describe the machine and what failed. It names the CPU, but no path, user or host."""
     rows = [pair.reference for pair in pairs if pair.reference]
-    basis = rows[0].basis if rows else UNKNOWN
     lines = machine_lines(rows)
     if any(row.rehearsed for row in rows):
         lines.insert(0, _REHEARSAL)
@@ -221,6 +220,25 @@ def check_report(
         lines.append("Calibration failed.")
     every = [*rows, *(pair.emulated for pair in pairs if pair.emulated)]
     lines += dict.fromkeys(warning for row in every for warning in row.warnings)
+    return lines
+
+
+def _basis(pairs: Sequence[Pair]) -> str:
+    return next((pair.reference.basis for pair in pairs if pair.reference), UNKNOWN)
+
+
+def check_answer(pairs: Sequence[Pair], built_in: MachineProfile) -> str:
+    """Say how far off the predictions were."""
+    name = f"Predictions for {built_in.name}, against runs that are {_basis(pairs)}"
+    verdict = _verdict(name, [(pair, pair.predicted) for pair in pairs])
+    return verdict[0] if verdict else "No prediction could be checked."
+
+
+def check_tables(
+    pairs: Sequence[Pair], built_in: MachineProfile, own: MachineProfile | None
+) -> list[Table]:
+    """Tabulate the slowdowns, and then the times, the counts and any calibrated prices."""
+    basis = _basis(pairs)
     tables = [
         _slowdowns(pairs, basis, built_in),
         _times(pairs, basis, built_in),
@@ -228,6 +246,14 @@ def check_report(
     ]
     if own:
         tables.append(_prices(built_in, own))
+    return tables
+
+
+def check_report(
+    pairs: Sequence[Pair], machine: HostSurvey, built_in: MachineProfile, own: MachineProfile | None
+) -> str:
+    """Return the Markdown to send in."""
+    lines, tables = check_remarks(pairs, machine, built_in, own), check_tables(pairs, built_in, own)
     parts = [
         "## exitcost hardware check\n",
         "".join(f"- {markdown_text(line)}\n" for line in lines),

@@ -14,6 +14,7 @@ from exitcost.emulation.emulator import NO_SECURITY
 from exitcost.manifests.risks import ALLOWED_IS_UNPROTECTED, EXITLESS_IS_INSECURE
 from exitcost.model.costs import Part
 from exitcost.reporting.tables import ratio, seconds, significant, title_of
+from exitcost.verdicts.targets import predicted_figure
 
 _PLACES = {Mode.NATIVE: "natively", Mode.DIRECT: "under gramine-direct", Mode.SGX: "in the enclave"}
 _EXPLANATIONS = {
@@ -51,6 +52,7 @@ class Headline:
     time_s: float | None
     """The time of a run, or of one request if the client tells its throughput."""
     native_s: float | None
+    p99_s: float | None
     largest_part: Part | None
     largest_share: float | None
     """The share of `time_s` that the largest added cost takes."""
@@ -133,20 +135,21 @@ def _speed(row: Summary, ends: tuple[float, float] | None, needed: int | None) -
     return f"{sentence}. The runs vary too much for an interval; about {needed} would narrow it."
 
 
-def _times(row: Summary, time_s: float | None, native_s: float | None) -> str:
+def _times(row: Summary, time_s: float | None, native_s: float | None, p99_s: float | None) -> str:
     if not time_s:
         return ""
     if row.throughput:
         own = f"It serves {significant(1 / time_s)} requests a second"
     else:
         own = f"A run takes {seconds(time_s)}"
+    latency = f" 99% of the requests take at most {seconds(p99_s)}." if p99_s else ""
     if not native_s:
-        return f"{own}."
+        return f"{own}.{latency}"
     native = significant(1 / native_s) if row.throughput else seconds(native_s)
     sentence = f"{own}, against {native} natively."
     if not math.isclose(time_s / native_s, leading_slowdown(row) or 0, rel_tol=0.05):
         sentence += " These are medians, whereas the slowdown compares the runs round by round."
-    return sentence
+    return sentence + latency
 
 
 def _evidence(row: Summary) -> str:
@@ -165,8 +168,10 @@ def _evidence(row: Summary) -> str:
 
 
 def _output(row: Summary) -> str:
-    if not row.ok or row.mode == Mode.NATIVE:
+    if not row.ok:
         return ""
+    if row.output_matches and row.mode == Mode.NATIVE and not row.output_varies:
+        return "The output was the same in every run."
     if row.estimate:
         return "The output was not compared, as nothing ran in an enclave."
     varying = ", ".join(row.output_varies[:5])
@@ -176,6 +181,8 @@ def _output(row: Summary) -> str:
         return "The output was the same as natively."
     if varying:
         return f"The output was not compared, as it varies natively ({varying})."
+    if row.facts.server:
+        return "The output was not compared. Give --check to compare what the server answers."
     return "The output was not compared, as there was none to compare."
 
 
@@ -210,6 +217,7 @@ def headline(row: Summary, rows: Sequence[Summary]) -> Headline:
         ends, time_s, native_s = ahead.range, ahead.time_s, ahead.native_s
     elif row.slowdown and not row.estimate and (not ends or too_wide(ends)):
         ends, needed = None, runs_needed(ends, row.runs)
+    p99_s, _ = predicted_figure(row, "p99") or (row.p99_s if row.ok else None, None)
     part = largest_cost(shares) if shares else None
     return Headline(
         title=f"{title_of(row)}, {describe(row.changed)}" if row.changed else title_of(row),
@@ -222,10 +230,11 @@ def headline(row: Summary, rows: Sequence[Summary]) -> Headline:
         hardware=row.mode == Mode.SGX and row.evidence == Evidence.MEASURED,
         time_s=time_s,
         native_s=native_s,
+        p99_s=p99_s,
         largest_part=part,
         largest_share=shares[part] if part else None,
         speed=_speed(row, ends, needed),
-        times=_times(row, time_s, native_s),
+        times=_times(row, time_s, native_s, p99_s),
         evidence=_evidence(row),
         output=_output(row),
         cause=_cause(row, part, shares) if part else "",

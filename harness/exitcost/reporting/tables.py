@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from exitcost.analysis.breakdown import PREDICTED_PARTS, breakdown
-from exitcost.analysis.statistics import SMALLEST_GAIN
+from exitcost.analysis.precision import runs_needed, too_wide
+from exitcost.analysis.statistics import FEWEST_RUNS, SMALLEST_GAIN
 from exitcost.analysis.summary import PerRequest, Summary
 from exitcost.core.settings import describe
 from exitcost.core.terms import Status
@@ -69,12 +70,32 @@ def ratio(value: float | None, interval: Sequence[float] | None = None) -> str:
     return f"{significant(value)}x [{significant(interval[0])}, {significant(interval[1])}]"
 
 
+def runs_hint(interval: Sequence[float] | None, runs: int) -> str:
+    """Return what stands in place of an interval that is too wide to mean anything."""
+    return f"[needs {runs_needed(interval, runs)} runs]"
+
+
+def timed_ratio(value: float | None, interval: Sequence[float] | None, runs: int) -> str:
+    """Format a factor from `runs` timed runs. If they are too few, say how many it needs."""
+    if value is not None and too_wide(interval):
+        return f"{ratio(value)} {runs_hint(interval, runs)}"
+    return ratio(value, interval)
+
+
+def slowdown_here(row: Summary) -> str:
+    """Format the slowdown on the machine that ran it. More runs do not narrow an estimate."""
+    if row.estimate:
+        return ratio(row.slowdown, row.slowdown_ci)
+    return timed_ratio(row.slowdown, row.slowdown_ci, row.runs)
+
+
 def count(value: int | None) -> str:
     """Format a count. One that is not known is shown as a dash, and never as 0."""
     return UNKNOWN if value is None else f"{value:,}"
 
 
-def _verdict(row: Summary) -> str:
+def output_verdict(row: Summary) -> str:
+    """Say in a word whether a row's output was that of the native runs."""
     if row.ok and row.output_matches:
         return "same"
     if row.ok:
@@ -141,7 +162,7 @@ def _service_table(rows: Sequence[Summary], cpu: bool) -> Table:
         return [
             row.label,
             _predicted(row),
-            ratio(row.slowdown, row.slowdown_ci),
+            slowdown_here(row),
             number(row.throughput),
             seconds(row.p50_s),
             seconds(row.p99_s),
@@ -150,7 +171,7 @@ def _service_table(rows: Sequence[Summary], cpu: bool) -> Table:
             seconds(each.added_s or None),
             f"{busy:.0%}" if busy and (cpu or any(r.rpc_threads for r in rows)) else UNKNOWN,
             seconds(row.startup_s),
-            _verdict(row),
+            output_verdict(row),
             _evidence(row),
         ]
 
@@ -183,12 +204,12 @@ def results_table(rows: Sequence[Summary], *, cpu: bool = False) -> Table:
         [
             row.label,
             _predicted(row),
-            ratio(row.slowdown, row.slowdown_ci),
+            slowdown_here(row),
             seconds(row.median_s),
             seconds(row.startup_s),
             seconds(row.cpu_s if cpu or any(other.rpc_threads for other in rows) else None),
             *map(count, (row.counts.eenter, row.counts.eexit, row.counts.aex)),
-            _verdict(row),
+            output_verdict(row),
             _evidence(row),
         ]
         for row in rows
@@ -238,8 +259,9 @@ def breakdown_table(row: Summary, rows: Sequence[Summary]) -> Table | None:
     return Table(title, ["part", *headings], cells)
 
 
-def _gain(item: Recommendation) -> str:
-    gain = ratio(item.gain, item.gain_ci)
+def gain_text(item: Recommendation, runs: int) -> str:
+    """Format what one change gained in `runs` rounds."""
+    gain = timed_ratio(item.gain, item.gain_ci, runs)
     return f"{gain} at start-up" if item.gain_in == "startup" else gain
 
 
@@ -248,7 +270,7 @@ def _cpu_price(item: Recommendation) -> str:
     return f"+{price}" if (item.cpu_price_s or 0) > 0 else price
 
 
-def recommendations_table(tuning: TuningRecord) -> Table:
+def recommendations_table(tuning: TuningRecord, runs: int = FEWEST_RUNS) -> Table:
     """Tabulate a tuning's recommendations, best first, and Exitless whether or not it is one."""
     items = list(tuning.recommendations)
     recommended = len(items)
@@ -262,7 +284,7 @@ def recommendations_table(tuning: TuningRecord) -> Table:
         cells.append(
             [
                 change,
-                _gain(item),
+                gain_text(item, runs),
                 _cpu_price(item),
                 "weaker" if item.security_price else "same",
                 verdict if item.status == Status.OK else item.status,
@@ -280,27 +302,21 @@ def recommendations_table(tuning: TuningRecord) -> Table:
     return Table("Recommendations", headings, cells, notes)
 
 
-def tuning_verdict(tuning: TuningRecord) -> str:
-    """Say in a sentence or two what tuning gained."""
-    before, after = map(ratio, tuning.slowdown)
+def tuning_verdict(tuning: TuningRecord, runs: int = FEWEST_RUNS) -> str:
+    """Say in a sentence or two what tuning gained in `runs` rounds."""
     applied = [item for item in tuning.recommendations if item.applied]
     if not applied:
-        return (
-            f"Leave it as it is: no safe change beat the noise. It runs at {after} "
-            f"native time, {tuning.basis}."
-        )
-    start = ratio(applied[0].gain, applied[0].gain_ci)
+        return f"Leave it as it is: no safe change beat the noise, {tuning.basis}."
+    start = timed_ratio(applied[0].gain, applied[0].gain_ci, runs)
     if tuning.startup_speedup:
-        start = ratio(tuning.startup_speedup, tuning.startup_speedup_ci)
+        start = timed_ratio(tuning.startup_speedup, tuning.startup_speedup_ci, runs)
     if all(item.gain_in == "startup" for item in applied):
         return (
             f"Tuning makes it start {start} faster, {tuning.basis}. "
-            f"Under load no safe change beat the noise: {after} native time, {tuning.basis}."
+            "Under load no safe change beat the noise."
         )
-    speedup = ratio(tuning.speedup, tuning.speedup_ci)
-    verdict = (
-        f"Tuning makes it {speedup} faster: from {before} to {after} native time, {tuning.basis}."
-    )
+    speedup = timed_ratio(tuning.speedup, tuning.speedup_ci, runs)
+    verdict = f"Tuning makes it {speedup} faster on this machine, {tuning.basis}."
     if any(item.gain_in == "startup" for item in applied):
         verdict += f" It starts {start} faster."
     return verdict
