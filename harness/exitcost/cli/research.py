@@ -234,7 +234,7 @@ def hardware_check(arguments: Arguments) -> int:
         if arguments.verbose:
             for table in details:
                 terminal.table(table)
-        terminal.say(f"\nWrote {' and '.join(files)} in {unbroken(folder)}. Please send them in.")
+        terminal.say(f"\nWrote {' and '.join(files)} in {unbroken(folder)}.")
     return 0 if found.succeeded else 1
 
 

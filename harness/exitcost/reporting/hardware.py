@@ -149,7 +149,7 @@ def _slowdowns(pairs: Sequence[Pair], basis: str, built_in: MachineProfile) -> T
     headings = [
         *("program", f"{basis} [95%]>"),
         *(f"predicted for {built_in.name} [range]>", "error>", "inside"),
-        *("predicted after calibration [range]>", "error>", "inside"),
+        *("predicted after calibration [range]>", "error>", "inside after calibration"),
     ]
     notes = [
         "Each is the slowdown of a whole run, or of a server's load. Both predictions are from "

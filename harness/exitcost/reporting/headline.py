@@ -110,13 +110,14 @@ def leading_slowdown(row: Summary) -> float | None:
 
 
 def _where(row: Summary) -> str:
+    host = f"the host ({row.host.cpu})"  # which need not be the reader's machine
     if row.mode == Mode.DIRECT:
-        return "Under gramine-direct on this machine"
+        return f"Under gramine-direct on {host}"
     if row.evidence == Evidence.MEASURED:
-        return "In an SGX enclave on this machine"
+        return f"In an SGX enclave on {host}"
     if row.predicted:
         return f"In an SGX enclave on the machine type {row.predicted.machine}"
-    return f"In an {row.evidence} enclave on this machine"
+    return f"In an {row.evidence} enclave on {host}"
 
 
 def _speed(row: Summary, ends: tuple[float, float] | None, needed: int | None) -> str:

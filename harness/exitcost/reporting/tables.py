@@ -316,7 +316,7 @@ def tuning_verdict(tuning: TuningRecord, runs: int = FEWEST_RUNS) -> str:
             "Under load no safe change beat the noise."
         )
     speedup = timed_ratio(tuning.speedup, tuning.speedup_ci, runs)
-    verdict = f"Tuning makes it {speedup} faster on this machine, {tuning.basis}."
+    verdict = f"Tuning makes it {speedup} faster in timed runs, {tuning.basis}."
     if any(item.gain_in == "startup" for item in applied):
         verdict += f" It starts {start} faster."
     return verdict
