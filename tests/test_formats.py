@@ -26,6 +26,9 @@ def test_format_1_gives_the_figures_that_it_gave():
     then = [json.loads(line) for line in (OLD / "figures.jsonl").read_text().splitlines()]
     now = json.loads(json.dumps(rows_json(load_summaries(OLD))))
     for new, old in zip(now, then, strict=True):
+        # The words of advice may change, and format 1 guessed wrongly that AES-NI was missing.
+        advised = {item["id"] for item in old.pop("advice")} - {"no_aes_ni"}
+        assert advised <= {item["id"] for item in new["advice"]}
         assert_holds(new, old, f"{old['app']} {old['mode']}")
 
 

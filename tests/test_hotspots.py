@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from exitcost.advice.patterns import named_advice
+from exitcost.advice.rules import advise_on_profile
 from exitcost.analysis.hotspots import file_of, function_names, function_of, hotspots
 from exitcost.analysis.sampled import sampled_parts
 from exitcost.cli import cli
 from exitcost.core.attribution import Attribution, CallSite, Frame, Origin, Work
+from exitcost.core.profile_summary import Profiled
 from exitcost.core.terms import Evidence
 from exitcost.core.usage import Cpu, Usage
 from exitcost.model.costs import Part
@@ -19,6 +20,7 @@ from exitcost.profiling.stacks.names import Symbols, work_of
 from exitcost.profiling.stacks.python import interpreters, line_at
 from exitcost.tracing.footprint import FileUse
 from helpers import exitcost, write
+from records import template
 
 MAIN = Frame("main", "/bin/tool", Origin.PROGRAM)
 WRITE = Frame("write", "/lib/libc.so.6", Origin.RUNTIME)
@@ -33,8 +35,11 @@ def site(syscall, file, calls, time_s, work=Work.TRANSITIONS, frames=(MAIN, WRIT
 
 
 def advice_for(*sites, uses=None):
-    digest = summarise_profile(Attribution(Evidence.EMULATED, sites, 2, None), uses or {})
-    return {each.id: each for each in named_advice(digest, 1, 2, False, "emulated")}
+    run = Attribution(Evidence.EMULATED, sites, 2, None)
+    digest = summarise_profile(run, uses or {})
+    configuration = template("sgx") | {"facts": {}, "startup_s": None}
+    done = Profiled("tool", "emulated", "/w", run, digest, {}, configuration)
+    return {each.id: each for each in advise_on_profile(done, 2) if each.id != "largest_cost"}
 
 
 @pytest.mark.parametrize(
@@ -88,7 +93,7 @@ def test_advice_names_the_file_the_function_and_the_saving():
     assert set(found) == {"reopened_file", "small_writes"}
     reopened = found["reopened_file"]
     assert reopened.sign == "config.json is opened 6,000 times, from main in tool: 60% of the exits"
-    assert reopened.action.endswith("about 0.50 s, or 25% of the time.")
+    assert "about 500 ms, or 25% of the time." in reopened.action
     assert found["small_writes"].sign.startswith("app.log is written to 4,000 times")
 
 
@@ -96,7 +101,7 @@ def test_a_socket_needs_one_answer_for_each_message():
     port = "sockets on port 80"
     asked = site("recvfrom", port, 1000, 0.5)
     assert not advice_for(asked, site("sendto", port, 1000, 0.5))
-    assert "about 0.75 s" in advice_for(asked, site("sendto", port, 4000, 1))["small_writes"].action
+    assert "about 750 ms" in advice_for(asked, site("sendto", port, 4000, 1))["small_writes"].action
 
 
 def test_sendfile_a_long_hash_and_a_frequent_call_promise_no_more_than_their_time():
@@ -108,11 +113,12 @@ def test_sendfile_a_long_hash_and_a_frequent_call_promise_no_more_than_their_tim
         site("epoll_wait", None, 5000, 0.3),
     )
     assert {name: each.sign.split(",")[0] for name, each in found.items()} == {
-        "hashed_file": "hashing model.bin takes 0.60 s",
+        "hashed_file": "model.bin is hashed for main in tool",
         "sendfile": "page goes through sendfile 900 times",
         "frequent_call": "sched_yield is called 5",
     }
     assert all("at most" in each.action for each in found.values())
+    assert [each.saving_s for each in found.values()] == pytest.approx([0.4, 0.3, 0.6])
 
 
 def native_run(user, kernel=0, wall_s=1, requests=1):

@@ -114,7 +114,7 @@ def test_store_bypass_is_scaled_by_the_probe(probe, part):
 def test_the_user_is_shown_store_bypass_and_its_advice():
     shown = printed_for(summaries(*stored_runs(bypass=2)), "run", "--verbose", "--", "true")
     assert re.search(r"store bypass disabled +1 s +37%", shown)
-    assert "without speculative store bypass: it is predicted to add 100%" in shown
+    assert "without speculative store bypass: it is predicted to take " in shown
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The advice that a Gramine log alone can support."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from exitcost.advice.remedies import Advice, Remedy
 from exitcost.advice.rules import FAILURE_REMEDIES, RULES
@@ -9,6 +10,16 @@ from exitcost.core.terms import Evidence
 from exitcost.results.gramine_log import LogStats
 
 _MEMORY = Remedy("memory", "The enclave is too small", "Double sgx.enclave_size.")
+_RAW_SYSCALLS = replace(
+    RULES["raw_syscalls"].remedy,
+    action="They bypass Gramine's libc. For OpenMP use Gramine's patched libgomp or libiomp; for "
+    "Go, gccgo; link other programs dynamically.",
+)
+_CLOCK = replace(
+    RULES["clock"].remedy,
+    action="Read it less often, or use Ice Lake or later, but not under Hyper-V as on Azure. In a "
+    "QEMU guest, turn on invtsc and vmware-cpuid-freq.",
+)
 _MANY_EXITS = Remedy(
     "many_exits",
     "Many exits",
@@ -48,7 +59,7 @@ def _findings(stats: LogStats) -> Iterator[tuple[Remedy, str]]:
     if exits >= 50_000 * processes:
         yield _MANY_EXITS, f"{exits:,} OCALLs"
     if traps >= 1000 * processes:
-        yield RULES["raw_syscalls"].remedy, f"{traps:,} synchronous signals"
+        yield _RAW_SYSCALLS, f"{traps:,} synchronous signals"
     if totals["aex"] - traps >= 100_000 * processes:
         yield _MANY_AEX, f"{totals['aex']:,} AEXs"
     if processes >= 3:
@@ -56,7 +67,7 @@ def _findings(stats: LogStats) -> Iterator[tuple[Remedy, str]]:
     if load_s >= 2:
         yield _SLOW_LOAD, f"loading takes {load_s:.1f} s for each process"
     if signs & {"slow_clock", "trapped_clock"}:
-        yield RULES["clock"].remedy, "Gramine could not use the TSC"
+        yield _CLOCK, "Gramine could not use the TSC"
     if signs & {"debug_log", "trace_log"}:
         yield RULES["logging"].remedy, "the log has debug or trace lines"
 

@@ -1,7 +1,14 @@
 """The advice that names a file or a function, from the patterns that a profile found."""
 
-from exitcost.advice.remedies import Advice, Remedy
+from collections import defaultdict
+from collections.abc import Iterator
+
+from exitcost.advice.case import AdviceInput
+from exitcost.advice.remedies import Bound, Finding, Remedy
+from exitcost.analysis.sampled import PART_OF_WORK, added_parts
+from exitcost.core.attribution import Work
 from exitcost.core.profile_summary import CostlyPattern, PatternFound, ProfileSummary
+from exitcost.model.costs import Part, Parts
 
 _REMEDIES = [
     Remedy(
@@ -26,8 +33,7 @@ _REMEDIES = [
     Remedy(
         "hashed_file",
         "Hashing one file takes long",
-        "Gramine hashes all of a trusted file when a process first opens it, and again as it is "
-        "read. Make it smaller, read it once, or let `exitcost tune` try other protection.",
+        "The time grows with the file's size, so leave out of it what the program does not need.",
     ),
     Remedy(
         "frequent_call", "One system call is made very often", "Make it less often, or in batches."
@@ -40,34 +46,58 @@ _VERBS = {
     CostlyPattern.SENDFILE: "goes through sendfile",
     CostlyPattern.FREQUENT_CALL: "is called",
 }
-_FULLY_AVOIDABLE = (
-    CostlyPattern.REOPENED_FILE,
-    CostlyPattern.SMALL_WRITES,
-    CostlyPattern.SMALL_READS,
-)
+_SMALL_PIECES = (CostlyPattern.SMALL_WRITES, CostlyPattern.SMALL_READS)
+_FULLY_AVOIDABLE = (CostlyPattern.REOPENED_FILE, *_SMALL_PIECES)
+_LEAST_SHARE = 0.005
 
 
-def named_advice(
-    summary: ProfileSummary, scale: float, cost_s: float, per_request: bool, evidence: str
-) -> list[Advice]:
-    """Return advice on each pattern that takes more than 0.5% of `cost_s`.
+def _saved_work(found: PatternFound, summary: ProfileSummary) -> dict[Work, float]:
+    """Return the saving by kind of work. Format 2 stored only its sum, and the exits."""
+    if found.saving_by_work:
+        return found.saving_by_work
+    if found.habit == CostlyPattern.HASHED_FILE:
+        return {Work.HASHING: found.saving_s}
+    exits_s = summary.seconds.get(Work.TRANSITIONS, 0) * found.eexit / (summary.eexit or 1)
+    exits_s = min(exits_s, found.saving_s)
+    return {Work.TRANSITIONS: exits_s, Work.HOST_CALLS: found.saving_s - exits_s}
 
-    `cost_s` is the time of a run or of one request. `scale` converts the summary's seconds to it.
+
+def _saved_parts(found: PatternFound, summary: ProfileSummary, case: AdviceInput) -> Parts:
+    """Convert a saving in the profiled run into seconds of the breakdown that is shown."""
+    row, profiled, saved = case.row, added_parts(summary.seconds), defaultdict[Part, float](float)
+    native_scale = row.summary_scale or 1
+    if row.predicted and row.sampled:
+        native_scale *= case.parts[Part.NATIVE] / row.sampled[Part.NATIVE]
+    for work, seconds in _saved_work(found, summary).items():
+        if work not in PART_OF_WORK:
+            saved[Part.NATIVE] += seconds * native_scale
+        elif profiled[part := PART_OF_WORK[work]]:
+            saved[part] += seconds / profiled[part] * case.parts[part]
+    return saved
+
+
+def named_findings(case: AdviceInput) -> Iterator[tuple[Remedy, Part, Finding]]:
+    """Yield each pattern with the added part that it saves most of.
+
+    Its share can exceed 1, as a call that is avoided also spares other parts and native work.
     """
-
-    def worded(found: PatternFound) -> Advice:
-        seconds, exits = found.saving_s * scale, found.eexit / (summary.eexit or 1)
-        time = f"{seconds * 1e6:,.0f} us a request" if per_request else f"{seconds:.2f} s"
+    if not ((summary := case.row.profile_summary) and case.row.summary_scale):
+        return
+    for found in summary.culprits:
+        saved = _saved_parts(found, summary, case)
+        saving_s, added = sum(saved.values()), [p for p in saved if p != Part.NATIVE and saved[p]]
+        if not added or saving_s < _LEAST_SHARE * sum(case.parts.values()):
+            continue
         if found.habit == CostlyPattern.HASHED_FILE:
-            sign = f"hashing {found.subject} takes {time}, for {found.function}"
+            sign = f"{found.subject} is hashed for {found.function}"
         else:
             sign = (
                 f"{found.subject} {_VERBS[found.habit]} {found.calls:,} times, "
-                f"from {found.function}: {exits:.0%} of the exits"
+                f"from {found.function}: {found.eexit / (summary.eexit or 1):.0%} of the exits"
             )
-        bound = "about" if found.habit in _FULLY_AVOIDABLE else "at most"
-        saving = f"That would save {bound} {time}, or {seconds / cost_s:.0%} of the time."
+        part = max(added, key=saved.__getitem__)
+        bound = Bound.ABOUT if found.habit in _FULLY_AVOIDABLE else Bound.AT_MOST
+        from_c = found.habit in _SMALL_PIECES and not found.function.endswith(".py")
+        more = case.stdio_hint if from_c else ""
         remedy = next(each for each in _REMEDIES if each.id == found.habit)
-        return remedy.advice(sign, evidence, saving)
-
-    return [worded(each) for each in summary.culprits if each.saving_s * scale > cost_s / 200]
+        yield remedy, part, Finding(sign, saving_s / case.parts[part], bound, more)

@@ -1,97 +1,87 @@
 """The rules that turn a row's counts into advice.
 
-To add one, write a function under `@rule(title, action)`. It returns the sign that it saw, or None.
-Then add a row that shows the sign to SICK in tests/test_advice_rules.py.
+To add one, write a function under `@rule(title, action, *parts)`. It returns None, or the sign that
+it saw, or a `Finding` if it can also tell how much of the part it saves. Then add a row that shows
+the sign to SICK in tests/test_advice_rules.py.
+
+A rule never recommends what is already on, nor anything that weakens protection. Before it tries
+a setting of its own, it asks `case.takes_settings`.
 """
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
-from exitcost.advice.patterns import named_advice
-from exitcost.advice.remedies import Advice, Remedy
-from exitcost.analysis.breakdown import breakdown, counted_requests, direct_twin
+from exitcost.advice.case import AdviceInput
+from exitcost.advice.patterns import named_findings
+from exitcost.advice.ranking import Entry, in_order_of_cost
+from exitcost.advice.remedies import Advice, Bound, Finding, Remedy
+from exitcost.analysis.breakdown import counted_requests, direct_twin, shown_parts
 from exitcost.analysis.statistics import SMALLEST_GAIN, Ratio
 from exitcost.analysis.summaries import siblings
 from exitcost.analysis.summary import Summary
-from exitcost.core.counts import Facts
+from exitcost.core import settings as keys
+from exitcost.core.counts import Counts, Facts
 from exitcost.core.failure import FailureKind
+from exitcost.core.profile_summary import CostlyPattern, Profiled
 from exitcost.core.settings import RPC_THREADS, Storage
 from exitcost.core.terms import Evidence, Mode
-from exitcost.model.costs import Part, Parts
+from exitcost.model.costs import Part, added_seconds, gramine_seconds, sgx_seconds
 from exitcost.model.enclave_code import BYPASS_GUESSED
-from exitcost.support.sizes import KIB, MIB, PAGE, format_size
+from exitcost.model.startup import enclave_pages
+from exitcost.support.sizes import KIB, MIB, PAGE, format_size, power_of_two
 
 MANY = 1000
-NOTABLE_SHARE = 0.15
 ARENA = 64 * MIB
 _AES_NI_BIT = 1 << 57
+_BATCH = 10
+_SMALLEST_ENCLAVE = 32 * MIB
+_USUAL_CODE = 64 * MIB
+"""A C library or an interpreter alone has Gramine hash up to about this much."""
+_SLOWER_CODE = (Part.LIBRARY_OS, Part.PROGRAM, Part.TRANSITIONS)
 
-
-@dataclass(frozen=True)
-class AdviceInput:
-    """What a rule looks at: one good SGX row, the rows around it, and its breakdown."""
-
-    row: Summary
-    rows: Sequence[Summary]
-    parts: Parts
-
-    def share(self, part: Part) -> float:
-        """Return the fraction of the run's time that a part takes."""
-        return self.parts[part] / sum(self.parts.values())
-
-    def ocalls(self, kind: str) -> int:
-        """Return the number of exits of one kind, or 0 if the counts do not tell kinds apart."""
-        return self.row.counts.ocalls.get(kind, 0)
-
-    def aex(self, cause: str) -> int:
-        """Return the number of AEXs with one cause, or 0 if the counts do not tell causes apart."""
-        return self.row.counts.aex_by_cause.get(cause, 0)
-
-    @property
-    def facts(self) -> Facts:
-        """What the trace showed, scaled to a load as large as the one that was counted."""
-        return self.row.facts.for_requests(self.row.counted_requests)
-
-    def amount(self, count: float, what: str) -> str:
-        """Put a count in words. It is per request if the client reports its throughput."""
-        if not self.row.throughput:
-            return f"{count:,.0f} {what}"
-        return f"{count / counted_requests(self.row):,.1f} {what} a request"
-
-    def volume(self, size: int) -> str:
-        """Put a number of bytes in words, as `amount` does a count."""
-        return self.amount(size / KIB, "KB") if self.row.throughput else f"{size // MIB:,} MB"
-
-    def time(self, part: Part) -> str:
-        """Put the time of a part in words."""
-        seconds = self.parts[part]
-        return f"{seconds * 1e6:,.0f} us a request" if self.row.throughput else f"{seconds:.2f} s"
-
-
-Check = Callable[[AdviceInput], str | None]
+Check = Callable[[AdviceInput], Finding | str | None]
 
 
 class Rule(NamedTuple):
-    """A remedy, and the check that returns its sign when it applies."""
+    """A remedy, the parts of the breakdown in which its cause can show, and its check."""
 
     remedy: Remedy
+    parts: tuple[Part, ...]
     check: Check
 
 
 RULES: dict[str, Rule] = {}
 
 
-def rule(title: str, action: str) -> Callable[[Check], Check]:
-    """Register a check as a rule. The function's name becomes the advice's `id`."""
+def rule(title: str, action: str, *parts: Part) -> Callable[[Check], Check]:
+    """Register a check, whose name becomes the advice's `id`. It is about its largest part."""
 
     def register(check: Check) -> Check:
-        RULES[check.__name__] = Rule(Remedy(check.__name__, title, action), check)
+        RULES[check.__name__] = Rule(Remedy(check.__name__, title, action), parts, check)
         return check
 
     return register
+
+
+def _share_of_files(case: AdviceInput, *, hashed: int = 0, encrypted: int = 0) -> float:
+    """Return the share of the time for files that the model gives to these bytes."""
+    facts = case.facts
+    some = facts.model_copy(update={"hashed_bytes": hashed, "encrypted_bytes": encrypted})
+    if not hashed:
+        some = some.model_copy(update={"trusted_reads": 0})
+    whole = gramine_seconds(Counts(), facts)[Part.FILES]
+    return gramine_seconds(Counts(), some)[Part.FILES] / whole if whole else 0
+
+
+def _needed_size(case: AdviceInput) -> int:
+    """Return the enclave size that has room for the program. A derived manifest limits arenas."""
+    facts = case.facts
+    if case.row.settings.storage and facts.safe_size:
+        return facts.safe_size
+    return max(facts.safe_size, facts.memory)
 
 
 @rule(
@@ -108,86 +98,209 @@ def startup(case: AdviceInput) -> str | None:
 
 
 @rule(
-    "Every request leaves the enclave",
-    "Keep connections open, pipeline or batch requests, answer in one write, and buffer logs. "
-    "Exitless can help where there are spare cores.",
+    "The enclave is larger than the program needs",
+    "Every page of an enclave is added before the program starts.",
+    Part.STARTUP,
+    Part.FORK,
 )
-def request_exits(case: AdviceInput) -> str | None:
+def large_enclave(case: AdviceInput) -> Finding | None:
+    row, facts = case.row, case.facts
+    if not (case.takes_settings and row.profile and facts.safe_size) or row.settings.edmm:
+        return None
+    size, needed = row.settings.enclave_size, power_of_two(_needed_size(case))
+    if needed >= size or not case.matters(Part.STARTUP, Part.FORK, share=0.05):
+        return None
+    before, after = (
+        sgx_seconds(enclave_pages(settings, row.profile, 1, 0), Facts(), row.profile.cost_us)
+        for settings in (row.settings, row.settings | {keys.ENCLAVE_SIZE: format_size(needed)})
+    )
+    if not before[Part.STARTUP]:
+        return None
+    share = 1 - after[Part.STARTUP] / before[Part.STARTUP]
+    # A fork also copies the parent's memory, which a smaller enclave does not spare.
+    forking = case.share(Part.FORK) > case.share(Part.STARTUP)
+    return Finding(
+        f"it has {format_size(size)}, and {format_size(needed)} would do for this input",
+        share,
+        Bound.AT_MOST if forking else Bound.ABOUT,
+        f"Try --enclave-size {format_size(needed)}, and check it on your largest input.",
+    )
+
+
+@rule(
+    "The program's memory needs a large enclave",
+    "Every page of an enclave is added before the program starts, whether it is used or not. Give "
+    "the program a smaller buffer, heap or cache, so that a smaller enclave will do.",
+    Part.STARTUP,
+)
+def large_mappings(case: AdviceInput) -> Finding | None:
+    settings, memory = case.row.settings, case.facts.memory
+    if settings.edmm or memory < ARENA or not case.matters(Part.STARTUP):
+        return None
+    needed = min(settings.enclave_size, power_of_two(_needed_size(case)))
+    sign = f"it maps {memory // MIB:,} MB, which takes an enclave of {format_size(needed)}"
+    return Finding(sign, max(0, needed - _SMALLEST_ENCLAVE) / settings.enclave_size)
+
+
+@rule(
+    "Most of the enclave is never used",
+    "With --set sgx.edmm_enable=true, pages are added only when the program maps them.",
+    Part.STARTUP,
+)
+def unused_pages(case: AdviceInput) -> Finding | None:
+    row, facts = case.row, case.facts
+    if not (case.takes_settings and case.can_turn_on_edmm and row.profile and facts.mapped_bytes):
+        return None
+    prices, size = row.profile.cost_us, row.settings.enclave_size
+    # EDMM pays for each page that is mapped, and again when it is protected or given back.
+    without = size * (prices.add_page + prices.remove_page)
+    with_edmm = (facts.mapped_bytes + 8 * MIB) * (prices.edmm_add + prices.edmm_change)
+    if 2 * with_edmm >= without or facts.forks or not case.matters(Part.STARTUP):
+        return None
+    sign = f"it has {format_size(size)}, and the program maps {facts.mapped_bytes / MIB:,.0f} MB"
+    return Finding(sign, 1 - with_edmm / without)
+
+
+@rule(
+    "Python compiles its modules on every start",
+    "Gramine gives files no times, so Python rejects its cached bytecode. "
+    "Try --set python_bytecode=true.",
+    Part.PROGRAM,
+    Part.LIBRARY_OS,
+)
+def python_bytecode(case: AdviceInput) -> Finding | None:
+    row, facts = case.row, case.facts
+    part_s = max(case.parts[Part.PROGRAM], case.parts[Part.LIBRARY_OS])
+    if not (case.takes_settings and row.profile and part_s) or facts.compiled_bytes < 100 * KIB:
+        return None
+    compiled = facts.model_copy(update={"compiled_bytes": 0})
+    before, after = (added_seconds(Counts(), f, row.profile.cost_us) for f in (facts, compiled))
+    sign = f"it compiles {facts.compiled_bytes // KIB:,} KB of source"
+    return Finding(sign, min(1, (before - after) / part_s), Bound.ABOUT)
+
+
+@rule(
+    "The manifest lists many trusted files",
+    "Every process parses an entry for each. Try --set trim_trusted=true, which lists only the "
+    "files that this run used.",
+    Part.MANIFEST,
+)
+def long_manifest(case: AdviceInput) -> str | None:
+    if not case.takes_settings or case.row.settings.get(keys.TRIM_TRUSTED):
+        return None
+    if not case.matters(Part.MANIFEST):
+        return None
+    return f"reading it takes {case.time(case.parts[Part.MANIFEST])}"
+
+
+@rule(
+    "Every request leaves the enclave",
+    "Each exit costs far more than a system call does natively.",
+    Part.TRANSITIONS,
+)
+def request_exits(case: AdviceInput) -> Finding | None:
     exits, requests = case.row.eexit_per_request, counted_requests(case.row)
-    if not exits or exits < 1 or case.share(Part.TRANSITIONS) < NOTABLE_SHARE:
+    if not exits or exits < 1 or not case.matters(Part.TRANSITIONS):
         return None
     commonest = Counter(case.row.counts.ocalls).most_common(4)
     kinds = ", ".join(f"{n / requests:.1f} {kind}" for kind, n in commonest if n >= requests / 20)
     detail = f" ({kinds})" if kinds else ""
-    return f"{exits:,.1f} exits{detail} take {case.time(Part.TRANSITIONS)}"
+    more, messages = [], case.ocalls("send") + case.ocalls("recv")
+    batched = messages > 0 and case.ocalls("recv") < requests / 2
+    if not batched:
+        more.append(f"Let clients send {_BATCH} requests at a time, in a pipeline or a batch.")
+    if case.ocalls("accept") >= requests / 10:
+        more.append("Keep connections open.")
+    if case.ocalls("send") >= 1.5 * requests:
+        more.append("Answer in one write.")
+    if case.ocalls("write") + case.ocalls("pwrite") >= requests / 2:
+        more.append("Buffer what is written to logs.")
+    only_messages = not batched and case.share_of_exits(messages) >= 0.9
+    return Finding(
+        f"{exits:,.1f} exits{detail} take {case.time(case.parts[Part.TRANSITIONS])}",
+        1 - 1 / _BATCH,
+        Bound.ABOUT if only_messages else Bound.AT_MOST,
+        " ".join(more) or "Make fewer system calls for each request.",
+    )
 
 
 @rule(
-    "The figures include the server's first requests",
-    "They pay once for memory and files, and weigh on a short load. Use --warm-up, or a longer "
-    "load.",
+    "The server takes memory into use during the load",
+    "Each page is paid for once, so this weighs less on a longer load.",
+    Part.PAGING,
 )
-def cold_server(case: AdviceInput) -> str | None:
-    pages = case.aex("first_touch")
-    if not case.facts.server or pages < 10 * MANY or case.share(Part.PAGING) < 0.05:
+def cold_server(case: AdviceInput) -> Finding | None:
+    pages, settings = case.aex("first_touch"), case.row.settings
+    if not case.facts.server or pages < 10 * MANY or not case.matters(Part.PAGING, share=0.05):
         return None
-    return f"{pages * PAGE // MIB:,} MB are touched for the first time during the load"
+    sign = f"{pages * PAGE // MIB:,} MB are touched for the first time during the load"
+    if settings.preheat or settings.edmm or not case.takes_settings:
+        return Finding(sign, bound=None)
+    return Finding(sign, more="With --set sgx.preheat_enclave=true it is paid at start-up.")
 
 
 @rule(
-    "Small reads and writes",
-    "Each one leaves the enclave. Use larger buffers; for stdio, try --set stdio_buffer=256K.",
+    "Small reads and writes", "Each one leaves the enclave. Use larger buffers.", Part.TRANSITIONS
 )
-def small_io(case: AdviceInput) -> str | None:
-    calls = case.facts.io_calls
+def small_io(case: AdviceInput) -> Finding | None:
+    calls, summary = case.facts.io_calls, case.row.profile_summary
     if case.row.throughput or calls < 3 * MANY:  # `request_exits` covers servers
         return None
-    if case.facts.io_bytes / calls > 16 * KIB or case.share(Part.TRANSITIONS) < 0.05:
+    if case.facts.io_bytes / calls > 16 * KIB or not case.matters(Part.TRANSITIONS, share=0.05):
         return None
-    return f"{calls:,} reads and writes move {case.facts.io_bytes // calls:,} bytes on average"
+    sign = f"{calls:,} reads and writes move {case.facts.io_bytes // calls:,} bytes on average"
+    named = {found.habit for found in summary.culprits} if summary else set()
+    if named & {CostlyPattern.SMALL_READS, CostlyPattern.SMALL_WRITES, CostlyPattern.REOPENED_FILE}:
+        return Finding(sign, share=0)  # the advice that names the files claims the saving
+    # The exits of an encrypted file go by its bytes, so larger buffers spare none of those.
+    bound = Bound.AT_MOST if case.facts.encrypted_bytes else Bound.ABOUT
+    return Finding(sign, case.share_of_exits(calls), bound, case.stdio_hint)
 
 
 @rule(
     "Each fork builds a whole enclave",
-    "Use threads or long-lived workers, `exec` in shell wrappers, and a small enclave or EDMM.",
+    "Use threads or long-lived workers, and `exec` in shell wrappers.",
+    Part.FORK,
 )
 def fork(case: AdviceInput) -> str | None:
-    if not case.facts.forks or case.share(Part.FORK) < NOTABLE_SHARE:
+    if not case.facts.forks or not case.matters(Part.FORK):
         return None
-    return f"{case.facts.forks} fork(s) take {case.time(Part.FORK)}"
+    return f"{case.facts.forks} fork(s) take {case.time(case.parts[Part.FORK])}"
 
 
-@rule(
-    "Raw system calls",
-    "They bypass Gramine's libc. For OpenMP use Gramine's patched libgomp or libiomp; for Go, "
-    "gccgo; link other programs dynamically.",
-)
-def raw_syscalls(case: AdviceInput) -> str | None:
+@rule("Raw system calls", "They bypass Gramine's libc, so each one traps.", Part.TRANSITIONS)
+def raw_syscalls(case: AdviceInput) -> Finding | None:
     count = case.aex("syscall") or case.row.counts.sync_signals or 0
-    source = ", ".join(case.facts.raw_syscalls_from) or "the program"
     if count < MANY:
         return None
-    return f"{case.amount(count, 'system calls')} from {source} had to trap"
+    source = ", ".join(case.facts.raw_syscalls_from) or "the program"
+    more = "Make them through a dynamically linked libc; for Go, build with gccgo."
+    if "libgomp" in source:
+        more = "Use libiomp, or Gramine's patched libgomp."
+    sign = f"{case.amount(count, 'system calls')} from {source} had to trap"
+    return Finding(sign, case.share_of_exits(count), more=more)
 
 
-@rule(
-    "Reading the clock leaves the enclave",
-    "Read it less often, or use Ice Lake or later, but not under Hyper-V as on Azure. In a QEMU "
-    "guest, turn on invtsc and vmware-cpuid-freq.",
-)
-def clock(case: AdviceInput) -> str | None:
-    reads = case.ocalls("gettime")
-    often = reads >= MANY and reads > 100 * (case.row.median_s or 0) * case.facts.threads
-    return f"{case.amount(reads, 'exits')} only read the clock" if often else None
+@rule("Reading the clock leaves the enclave", "Read it less often.", Part.TRANSITIONS)
+def clock(case: AdviceInput) -> Finding | None:
+    row, reads = case.row, case.ocalls("gettime")
+    if reads < MANY or reads <= 100 * (row.median_s or 0) * case.facts.threads:
+        return None
+    more = "In a QEMU guest, turn on invtsc and vmware-cpuid-freq." if row.as_on_hardware else ""
+    if row.profile and not row.profile.fast_clock:
+        more = "Or use Ice Lake or later, but not under Hyper-V as on Azure."
+    sign = f"{case.amount(reads, 'exits')} only read the clock"
+    return Finding(sign, case.share_of_exits(reads), more=more)
 
 
 @rule(
     "The working set exceeds the EPC",
     "Work on smaller pieces at a time, improve locality, or use a machine with a larger EPC.",
+    Part.PAGING,
 )
 def paging(case: AdviceInput) -> str | None:
     count = case.aex("paging")
-    if count < 10 * MANY or case.share(Part.PAGING) < NOTABLE_SHARE:
+    if count < 10 * MANY or not case.matters(Part.PAGING):
         return None
     return f"{case.amount(count, 'pages')} were brought back into the EPC"
 
@@ -195,81 +308,121 @@ def paging(case: AdviceInput) -> str | None:
 @rule(
     "The enclave is far larger than the EPC",
     "Every page is added and swapped out before the program starts, which can look like a hang. "
-    "Lower sgx.enclave_size, or use a newer server.",
+    "Use a machine with a larger EPC.",
+    Part.STARTUP,
 )
-def small_epc(case: AdviceInput) -> str | None:
-    row = case.row
+def small_epc(case: AdviceInput) -> Finding | None:
+    row, size = case.row, case.row.settings.enclave_size
     epc = row.profile.epc_size if row.profile else None
     if row.evidence == Evidence.MEASURED:
         epc = row.host.epc_bytes
-    if not epc or row.settings.edmm or (row.enclave_size or 0) <= 2 * epc:
+    if not (epc and row.profile) or row.settings.edmm or size <= 2 * epc:
         return None
-    return f"the enclave is {format_size(row.enclave_size or 0)}, and the EPC {epc // MIB}M"
+    prices = row.profile.cost_us
+    evicting = prices.evict_page * (1 - epc / size)
+    share = evicting / (evicting + prices.add_page + prices.remove_page or 1)
+    return Finding(f"the enclave is {format_size(size)}, and the EPC {epc // MIB}M", share)
+
+
+@rule(
+    "Gramine hashes the program and its libraries",
+    "Each process checks them as it starts, so this weighs less on a longer run.",
+    Part.FILES,
+)
+def code_hashing(case: AdviceInput) -> Finding | None:
+    facts = case.facts
+    size = facts.hashed_bytes - facts.hashed_data_bytes
+    share = _share_of_files(case, hashed=size)
+    if facts.server or share < 0.3 or not case.matters(Part.FILES):
+        return None
+    sign = f"{case.volume(size)} are hashed in each run"
+    if facts.forks:
+        return Finding(sign, share * facts.forks / (facts.forks + 1), more="Start fewer processes.")
+    if size > _USUAL_CODE:
+        return Finding(sign, share, more="Load or import only the libraries that the run needs.")
+    return Finding(sign, share, None)
 
 
 @rule(
     "Trusted files are hashed again and again",
-    "Each process hashes a whole file on first sight and 16 KB for every read. Read in large "
-    "pieces, split large files, or start fewer processes.",
+    "Gramine hashes all of a file when a process first opens it, and again as it is read.",
+    Part.FILES,
 )
-def trusted_files(case: AdviceInput) -> str | None:
-    if case.facts.hashed_bytes < 64 * MIB or case.share(Part.FILES) < NOTABLE_SHARE:
+def trusted_files(case: AdviceInput) -> Finding | None:
+    facts, settings = case.facts, case.row.settings
+    size = facts.hashed_bytes if facts.server else facts.hashed_data_bytes
+    share = _share_of_files(case, hashed=size)
+    if share < 0.3 or not case.matters(Part.FILES):
         return None
-    hashes = f"Gramine hashes {case.volume(case.facts.hashed_bytes)}"
-    return hashes if case.row.throughput else f"{hashes} in each run"
+    more = "Leave out of the files what the program does not need."
+    if settings.storage == Storage.TRUSTED and not settings.encrypts and case.takes_settings:
+        more += " Or compare --storage encrypted, which decrypts only what is read."
+    sign = f"Gramine hashes {case.volume(size)}"
+    return Finding(sign if case.row.throughput else f"{sign} of data in each run", share, more=more)
 
 
 @rule(
     "Encrypted files cost an exit and a cipher pass for every 4 KB",
-    "Keep hot data in memory or tmpfs, and avoid rewriting files.",
+    "Keep hot data in memory, and avoid rewriting files.",
+    Part.FILES,
 )
-def encrypted_files(case: AdviceInput) -> str | None:
-    if case.facts.encrypted_bytes < 8 * MIB or case.share(Part.FILES) < NOTABLE_SHARE:
+def encrypted_files(case: AdviceInput) -> Finding | None:
+    size = case.facts.encrypted_bytes
+    if size < 8 * MIB or not case.matters(Part.FILES):
         return None
-    return f"{case.volume(case.facts.encrypted_bytes)} pass through encrypted files"
+    sign = f"{case.volume(size)} pass through encrypted files"
+    return Finding(sign, _share_of_files(case, encrypted=size))
 
 
-@rule(
-    "Too few RPC threads",
-    "Gramine's helpers and each blocked call hold one. Use as many as sgx.max_threads, or none.",
-)
-def few_rpc_threads(case: AdviceInput) -> str | None:
+@rule("Too few RPC threads", "Gramine's helpers and each blocked call hold one.", *_SLOWER_CODE)
+def few_rpc_threads(case: AdviceInput) -> Finding | None:
     rpc, threads = case.row.rpc_threads or 0, case.facts.threads
-    return f"{rpc} RPC threads serve {threads} threads" if 0 < rpc < threads + 2 else None
+    if not 0 < rpc < threads + 2:
+        return None
+    more = f"Use {threads + 3} of them, or none."
+    return Finding(f"{rpc} RPC threads serve {threads} threads", more=more)
 
 
 @rule(
     "Exitless makes it slower",
     "It needs dense calls and a free core for each busy thread. Turn it off.",
+    *_SLOWER_CODE,
 )
-def exitless_slower(case: AdviceInput) -> str | None:
+def exitless_slower(case: AdviceInput) -> Finding | None:
     row = case.row
-    for other in siblings(row, case.rows, Mode.SGX) if row.rpc_threads else ():
+    if not row.rpc_threads or not (part_share := max(map(case.share, _SLOWER_CODE))):
+        return None
+    for other in siblings(row, case.rows, Mode.SGX):
         plain = other.settings == row.settings | {RPC_THREADS: 0}
         ratio = Ratio.of(row.costs_s, other.costs_s) if plain else None
         if ratio and ratio.interval and ratio.interval[0] > 1 + SMALLEST_GAIN:
-            return f"with {row.rpc_threads} RPC threads it takes {ratio.value:.2f} times as long"
+            sign = f"with {row.rpc_threads} RPC threads it takes {ratio.value:.2f} times as long"
+            # A prediction gives each RPC thread a core, so it need not have all of that loss.
+            bound = Bound.AT_MOST if row.predicted else Bound.ABOUT
+            return Finding(sign, (1 - 1 / ratio.value) / part_share, bound)
     return None
 
 
 @rule(
     "Threads wait for each other",
-    "Each wait passes through Gramine's futex code and leaves the enclave, and Exitless does not "
-    "cover it. Use fewer threads, or hand over work in batches.",
+    "Each wait passes through Gramine's futex code and leaves the enclave, and Exitless does "
+    "not cover it. Use fewer threads, or hand over work in batches.",
+    *_SLOWER_CODE,
 )
-def lock_contention(case: AdviceInput) -> str | None:
+def lock_contention(case: AdviceInput) -> Finding | None:
     waits, direct = case.ocalls("futex"), direct_twin(case.row, case.rows)
     if case.facts.threads < 2 or waits < 5 * MANY or 4 * waits < (case.row.counts.eexit or 0):
         return None
     sign = f"{case.amount(waits, 'exits')} are threads waiting for or waking each other"
     if direct and direct.slowdown:
         sign += f"; gramine-direct, without SGX, is at {direct.slowdown:.2f}x"
-    return sign
+    return Finding(sign, case.share_of_exits(waits))
 
 
 @rule(
     "More busy threads than cores",
     "That hurts far more under Gramine than natively. Give it more cores or fewer threads.",
+    *_SLOWER_CODE,
 )
 def few_cores(case: AdviceInput) -> str | None:
     cores, waits = case.row.host.cores, case.ocalls("futex") + case.ocalls("sched_yield")
@@ -281,16 +434,15 @@ def few_cores(case: AdviceInput) -> str | None:
 
 @rule(
     "The enclave has no room for malloc's arenas",
-    "glibc wants 64 MB for each thread and retries on every allocation. Set MALLOC_ARENA_MAX=1, "
-    "or raise sgx.enclave_size.",
+    "glibc wants 64 MB for each thread and retries on every allocation. Set "
+    "MALLOC_ARENA_MAX=1, or raise sgx.enclave_size.",
+    Part.LIBRARY_OS,
 )
 def malloc_arenas(case: AdviceInput) -> str | None:
     facts = case.facts
     if facts.threads < 2 or facts.raw_syscalls or "MALLOC_ARENA_MAX" in facts.tuning_variables:
         return None
-    derived = case.row.settings.storage and facts.safe_size  # such a manifest limits the arenas
-    room = facts.safe_size if derived else max(facts.safe_size, facts.memory)
-    if (case.row.enclave_size or 0) >= room or facts.reserved < ARENA:
+    if case.row.settings.enclave_size >= _needed_size(case) or facts.reserved < ARENA:
         return None
     return f"natively it sets {facts.reserved // MIB:,} MB aside, which may not fit the enclave"
 
@@ -298,6 +450,8 @@ def malloc_arenas(case: AdviceInput) -> str | None:
 @rule(
     "Threads are started over and over",
     "Each costs Gramine dozens of exits and a TLS handshake. Keep a fixed pool.",
+    *_SLOWER_CODE,
+    Part.PIPES,
 )
 def thread_churn(case: AdviceInput) -> str | None:
     started = case.facts.threads_started
@@ -314,6 +468,7 @@ def thread_churn(case: AdviceInput) -> str | None:
 def cpu_count(case: AdviceInput) -> str | None:
     cores = case.row.host.cores
     capped = {"OMP_NUM_THREADS", "GOMAXPROCS"} & case.facts.tuning_variables.keys()
+    capped |= {key for key in case.row.settings if key.endswith("_NUM_THREADS")}
     # Allocators count CPUs too, so it takes a runtime that is known to start a thread for each.
     runtime = {"libgomp", "libopenblas"} & set(case.facts.libraries) or case.facts.raw_syscalls
     if capped or not (runtime and case.facts.reads_cpu_count) or case.facts.threads < max(2, cores):
@@ -324,43 +479,42 @@ def cpu_count(case: AdviceInput) -> str | None:
 @rule(
     "EDMM moves the cost of pages into the run",
     "Turn sgx.edmm_enable off for a program that allocates much or runs long.",
+    Part.PAGING,
 )
 def edmm(case: AdviceInput) -> str | None:
     pages = case.row.counts.edmm_added
-    if pages < 10 * MANY or case.share(Part.PAGING) < NOTABLE_SHARE:
+    if pages < 10 * MANY or not (case.takes_settings and case.matters(Part.PAGING)):
         return None
-    return f"{case.amount(pages, 'pages')} are added while it runs, in {case.time(Part.PAGING)}"
+    time = case.time(case.parts[Part.PAGING])
+    return f"{case.amount(pages, 'pages')} are added while it runs, in {time}"
 
 
 @rule(
-    "Encryption may be missing AES-NI",
-    "Remove any OPENSSL_ia32cap mask and disabled sgx.cpu_features, and compare `openssl speed`.",
+    "OpenSSL may not use AES-NI", "Remove the OPENSSL_ia32cap mask.", Part.PROGRAM, Part.LIBRARY_OS
 )
 def no_aes_ni(case: AdviceInput) -> str | None:
-    if "libcrypto" not in case.facts.libraries:
-        return None
     mask = case.facts.tuning_variables.get("OPENSSL_ia32cap", "")
     match = re.match(r"(~?)0x([0-9a-fA-F]+)", mask)
-    if match and bool(int(match[2], 16) & _AES_NI_BIT) == bool(match[1]):
-        return f"OPENSSL_ia32cap={mask} hides AES-NI from OpenSSL"
-    slower_s = case.parts[Part.UNEXPLAINED] + case.parts[Part.PROGRAM]
-    if slower_s > max(1.0, 2 * case.parts[Part.NATIVE], sum(case.parts.values()) / 2):
-        return f"it uses OpenSSL, and {slower_s:.1f} s are not spent on exits or paging"
-    return None
+    if not match or "libcrypto" not in case.facts.libraries:
+        return None
+    has_bit = bool(int(match[2], 16) & _AES_NI_BIT)
+    hidden = has_bit if match[1] else not has_bit  # a mask with ~ names the bits to clear
+    return f"OPENSSL_ia32cap={mask} hides AES-NI from OpenSSL" if hidden else None
 
 
 def _predicted_to_add(case: AdviceInput, part: Part) -> str | None:
     ahead = case.row.predicted
-    if not ahead or (added := ahead.parts[part]) < NOTABLE_SHARE or added < ahead.slowdown / 20:
+    if not ahead or ahead.parts[part] < 0.15 or case.share(part) < 0.05:
         return None
-    return f"it is predicted to add {added:.0%} of the native time on {ahead.machine}"
+    return f"it is predicted to take {case.share(part):.0%} of the time on {ahead.machine}"
 
 
 @rule(
     "Enclave code runs without speculative store bypass",
     "Loads then wait for the addresses of earlier stores, and no setting changes that. In hot "
-    "loops such as histograms and hash inserts, unroll, and work out several addresses before the "
-    "first store.",
+    "loops such as histograms and hash inserts, unroll, and work out several addresses before "
+    "the first store.",
+    Part.STORE_BYPASS,
 )
 def store_bypass(case: AdviceInput) -> str | None:
     notes = case.row.predicted.notes if case.row.predicted else []
@@ -370,19 +524,20 @@ def store_bypass(case: AdviceInput) -> str | None:
 
 @rule(
     "Scattered accesses pay for memory encryption",
-    "Partition the data into pieces that fit the cache, sort accesses by address, or use a denser "
-    "structure. Scans cost almost nothing.",
+    "Partition the data into pieces that fit the cache, sort accesses by address, or use a "
+    "denser structure. Scans cost almost nothing.",
+    Part.MEMORY_ENCRYPTION,
 )
 def memory_encryption(case: AdviceInput) -> str | None:
     return _predicted_to_add(case, Part.MEMORY_ENCRYPTION)
 
 
-@rule("Gramine's debug hooks run on every exit", "Take times on a release build.")
+@rule("Gramine's debug hooks run on every exit", "Take times on a release build.", Part.LIBRARY_OS)
 def debug_build(case: AdviceInput) -> str | None:
     return "this Gramine is a debug build" if case.row.tools.gramine_debug else None
 
 
-@rule("Logging is on", 'Each line is an exit. Set loader.log_level = "error".')
+@rule("Logging is on", 'Each line is an exit. Set loader.log_level = "error".', *_SLOWER_CODE)
 def logging(case: AdviceInput) -> str | None:
     level = case.row.settings.get("loader.log_level")
     return f"loader.log_level is {level}" if case.row.settings.logs_much else None
@@ -392,7 +547,7 @@ FAILURE_REMEDIES = {
     FailureKind.THREADS: Remedy(
         "thread_slots",
         "Out of thread slots",
-        "Raise sgx.max_threads to the program's threads plus three, or turn on sgx.edmm_enable.",
+        "Raise sgx.max_threads to the program's threads plus three.",
     ),
     FailureKind.STATS_REFUSED: Remedy(
         "stats_refused",
@@ -403,30 +558,25 @@ FAILURE_REMEDIES = {
 }
 
 
-def _with_other_storage(item: Advice, case: AdviceInput) -> Advice:
-    """Encryption can spare the hashing of data, but not that of code."""
-    mostly_data = 2 * case.facts.hashed_data_bytes > case.facts.hashed_bytes
-    if item.id == "trusted_files" and mostly_data and case.row.settings.storage == Storage.TRUSTED:
-        return replace(item, action=f"{item.action} Or compare --storage encrypted.")
-    return item
+def _advice(case: AdviceInput) -> list[Advice]:
+    findings: list[Entry] = list(named_findings(case))
+    for remedy, parts, check in RULES.values():
+        if found := check(case):
+            part = max(parts, key=case.share, default=None)
+            findings.append((remedy, part, Finding(found) if isinstance(found, str) else found))
+    return in_order_of_cost(case, findings)
 
 
 def advise(row: Summary, rows: Sequence[Summary]) -> list[Advice]:
-    """Return all the advice that applies to one SGX row."""
+    """Return the advice for one SGX row, starting with the largest part that SGX adds."""
     if row.failure:
         remedy = FAILURE_REMEDIES.get(row.failure.kind)
         return [remedy.advice(row.failure.cause, row.basis)] if remedy else []
-    if not (parts := breakdown(row, rows)):
-        return []
-    case = AdviceInput(row, rows, parts)
-    general = [
-        _with_other_storage(remedy.advice(sign, row.parts_basis), case)
-        for remedy, check in RULES.values()
-        if (sign := check(case))
-    ]
-    if not (row.profile_summary and row.summary_scale and row.cost_s):
-        return general
-    named = named_advice(
-        row.profile_summary, row.summary_scale, row.cost_s, bool(row.throughput), row.basis
-    )
-    return named + general
+    parts = shown_parts(row, rows)
+    return _advice(AdviceInput(row, rows, parts)) if parts else []
+
+
+def advise_on_profile(done: Profiled, wall_s: float) -> list[Advice]:
+    """Return the advice for a profiled run that took `wall_s`, as `advise` does for a row."""
+    case = AdviceInput.of_profile(done, wall_s)
+    return [replace(item, evidence=done.basis) for item in _advice(case)]

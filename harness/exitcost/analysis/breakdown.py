@@ -103,6 +103,14 @@ def breakdown(row: Summary, rows: Sequence[Summary]) -> Parts | None:
     return parts
 
 
+def shown_parts(row: Summary, rows: Sequence[Summary]) -> Parts | None:
+    """Return the breakdown that leads, in seconds: the predicted one if the row has that."""
+    parts = breakdown(row, rows)
+    if parts and (ahead := row.predicted):
+        return {part: multiple * ahead.native_s for part, multiple in ahead.parts.items()}
+    return parts
+
+
 def largest_cost(parts: Parts) -> Part:
     """Return the part that adds most to the native time."""
     return max(

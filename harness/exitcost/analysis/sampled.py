@@ -8,7 +8,7 @@ from exitcost.core.attribution import Work
 from exitcost.core.usage import Usage
 from exitcost.model.costs import Part, Parts
 
-_ADDED = {
+PART_OF_WORK = {
     Work.LIBRARY_OS: Part.LIBRARY_OS,
     Work.HASHING: Part.FILES,
     Work.ENCRYPTION: Part.FILES,
@@ -23,13 +23,19 @@ _LEAST_KEPT = 0.5
 """Overlap shrinks a command's parts to this share at most. Beyond it, the timings disagree."""
 
 
+def added_parts(seconds: Mapping[Work, float]) -> Parts:
+    """Sum by part the work that a native run does not have at all."""
+    parts = dict.fromkeys(Part, 0.0)
+    for work, part in PART_OF_WORK.items():
+        parts[part] += seconds.get(work, 0)
+    return parts
+
+
 def sampled_parts(
     seconds: Mapping[Work, float], cost_s: float, native_s: float, native: Usage
 ) -> Parts:
     """Turn sampled seconds into parts that add up to `cost_s`. `native` is a typical native run."""
-    parts = dict.fromkeys(Part, 0.0)
-    for work, part in _ADDED.items():
-        parts[part] += seconds.get(work, 0)
+    parts = added_parts(seconds)
     added, room = sum(parts.values()), cost_s - native_s
     if added > room:  # it filled time in which a core or the server was idle natively
         kept = max(room / (added or 1), 0 if native.requests > 1 else _LEAST_KEPT)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from exitcost.core.attribution import Attribution, Lifetime, Work
-from exitcost.core.frozen import FrozenModel
+from exitcost.core.frozen import FrozenModel, Json
 
 
 class CostlyPattern(StrEnum):
@@ -28,6 +28,7 @@ class PatternFound(FrozenModel):
     calls: int
     eexit: int
     saving_s: float
+    saving_by_work: dict[Work, float] = {}
 
 
 class ProfileSummary(FrozenModel):
@@ -51,5 +52,7 @@ class Profiled:
     digest: ProfileSummary
     native: Mapping[str, Lifetime]
     """The native times of each command line."""
+    configuration: Json
+    """What was run, as a stored run has it. The advice reads its settings, facts and machine."""
     perf: Sequence[Attribution] = ()
     """What perf found in the runs without SGX."""

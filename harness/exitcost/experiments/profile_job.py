@@ -67,5 +67,6 @@ class ProfileJob(BaseModel):
                 redactor.attribution(found),
                 summarise_profile(found, program.footprint.whole.files, redactor.path),
                 {redactor.text(command): life for command, life in stages.items()},
+                known.model_dump(mode="json"),
                 list(map(redactor.attribution, sampled)),
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from exitcost.advice.patterns import named_advice
+from exitcost.advice.rules import advise_on_profile
 from exitcost.core.frozen import Json
 from exitcost.core.profile_summary import Profiled
 from exitcost.profile_views import flamegraph
@@ -27,9 +27,7 @@ class ProfileOutput:
             other.mode.value: ProfileView(other, flamegraph.label_of(other), {}, done.directory)
             for other in done.perf
         }
-        each = 1 / (run.requests or 1)
-        cost_s = self._view.wall_s * each
-        self.advice = named_advice(done.digest, each, cost_s, bool(run.requests), done.basis)
+        self.advice = advise_on_profile(done, self._view.wall_s)
 
     @property
     def headline(self) -> str:

@@ -26,11 +26,18 @@ class _Finding(NamedTuple):
     pattern: CostlyPattern
     sites: list[CallSite]
     calls: int
-    saving_s: float
+    saved: dict[Work, float]
 
 
 def _time(sites: Sequence[CallSite], works: Sequence[Work] = tuple(Work)) -> float:
     return sum(site.time_s for site in sites if site.work in works)
+
+
+def _saved(
+    sites: Sequence[CallSite], works: Sequence[Work] = tuple(Work), share: float = 1
+) -> dict[Work, float]:
+    """Return this share of the sites' time in each of these kinds of work."""
+    return {work: share * seconds for work in works if (seconds := _time(sites, [work]))}
 
 
 def _calls(sites: Sequence[CallSite], names: set[str]) -> int:
@@ -47,13 +54,14 @@ def _in_pieces(
     whole = total("", sites)
     if whole.calls < max(_OFTEN, 1.5 * unavoidable) or (piece or 0) >= CHUNK:
         return
-    saving_s = _time(sites, _PER_CALL) * (1 - (piece or 0) / _LARGE_PIECE)
+    avoidable = 1 - unavoidable / whole.calls
+    saved = _saved(sites, _PER_CALL, avoidable * (1 - (piece or 0) / _LARGE_PIECE))
     if any(site.work == Work.ENCRYPTION for site in sites):  # its exits go by bytes, not calls
         return
     if piece:  # each read of a trusted file hashes a whole chunk
-        saving_s += _time(sites, [Work.HASHING]) * (1 - piece / CHUNK)
+        saved |= _saved(sites, [Work.HASHING], avoidable * (1 - piece / CHUNK))
     if piece or whole.eexit < 4 * whole.calls:
-        yield _Finding(pattern, sites, whole.calls, saving_s * (1 - unavoidable / whole.calls))
+        yield _Finding(pattern, sites, whole.calls, saved)
 
 
 def _of_file(sites: list[CallSite], use: FileUse | None, unavoidable: int) -> Iterator[_Finding]:
@@ -64,13 +72,13 @@ def _of_file(sites: list[CallSite], use: FileUse | None, unavoidable: int) -> It
     yield from _in_pieces(CostlyPattern.SMALL_WRITES, making(_WRITES), written, unavoidable)
     if (opens := _calls(sites, _OPENS)) >= _OFTEN:
         avoided = [site for site in sites if site.syscall not in _WRITES | {"sendfile"}]
-        yield _Finding(CostlyPattern.REOPENED_FILE, avoided, opens, _time(avoided))
+        yield _Finding(CostlyPattern.REOPENED_FILE, avoided, opens, _saved(avoided))
         return
     read = use.read_bytes / use.reads if use and use.reads else None
     small = list(_in_pieces(CostlyPattern.SMALL_READS, making(_READS), read, unavoidable))
     yield from small
-    if not small and (hashing_s := _time(sites, [Work.HASHING])) >= _LONG_HASH_S:
-        yield _Finding(CostlyPattern.HASHED_FILE, sites, opens, hashing_s)
+    if not small and _time(sites, [Work.HASHING]) >= _LONG_HASH_S:
+        yield _Finding(CostlyPattern.HASHED_FILE, sites, opens, _saved(sites, [Work.HASHING]))
 
 
 def _with_own_code(finding: _Finding, every: Sequence[CallSite]) -> _Finding:
@@ -86,7 +94,8 @@ def _with_own_code(finding: _Finding, every: Sequence[CallSite]) -> _Finding:
         and frame in asking
         and (frame.line is not None or site.frames[-1].origin == Origin.RUNTIME)
     )
-    return finding._replace(saving_s=finding.saving_s + saved_s)
+    own_s = finding.saved.get(Work.PROGRAM, 0) + saved_s
+    return finding._replace(saved=finding.saved | {Work.PROGRAM: own_s})
 
 
 def _findings(run: Attribution, uses: Mapping[str, FileUse]) -> Iterator[tuple[str, _Finding]]:
@@ -107,9 +116,9 @@ def _findings(run: Attribution, uses: Mapping[str, FileUse]) -> Iterator[tuple[s
         read = [site for site in sites if (site.file or "").startswith("/")]
         if calls >= _OFTEN and call == "sendfile" and read:
             file = hotspots(read, file_of)[0].name
-            yield file, _Finding(CostlyPattern.SENDFILE, sites, calls, _time(sites))
+            yield file, _Finding(CostlyPattern.SENDFILE, sites, calls, _saved(sites))
         elif calls >= _OFTEN and call not in _WAITS:
-            yield call, _Finding(CostlyPattern.FREQUENT_CALL, sites, calls, _time(sites))
+            yield call, _Finding(CostlyPattern.FREQUENT_CALL, sites, calls, _saved(sites))
 
 
 def _function(sites: Sequence[CallSite]) -> str:
@@ -147,10 +156,11 @@ def summarise_profile(
             function=_function(found.sites),
             calls=found.calls,
             eexit=total("", found.sites).eexit,
-            saving_s=round(found.saving_s, 6),
+            saving_s=round(sum(found.saved.values()), 6),
+            saving_by_work={work: round(seconds, 6) for work, seconds in found.saved.items()},
         )
         for subject, found in _findings(run, uses)
-        if found.saving_s > least_s or total("", found.sites).eexit > exits / 4
+        if sum(found.saved.values()) > least_s or total("", found.sites).eexit > exits / 4
     ]
     return ProfileSummary(
         seconds={work: round(_time(run.sites, [work]), 6) for work in Work},

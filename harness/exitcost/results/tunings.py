@@ -48,7 +48,7 @@ class TuningRecord(FrozenModel):
     recommendations: list[Recommendation]
     exitless: Recommendation
     breakdown: Parts | None
-    advice: list[dict[str, str]]
+    advice: list[dict[str, str | float | None]]
     baseline: str | None = None
     """The `config` of the row that it started from."""
     startup_speedup: float | None = None
