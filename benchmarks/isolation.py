@@ -39,12 +39,10 @@ def _real(script: str, work: Path) -> float:
 
 def _private(script: str, work: Path, setups: list[float]) -> float:
     (store := work.with_name("store")).mkdir()
-    (listings := work.with_name("listings")).mkdir(exist_ok=True)
     warm = [str(work / "large")] if "notrunc" in script else []
     began = time.perf_counter()
     read = [*map(str, work.glob("small/*"))] if "small/" in script else []
-    with PrivateView(store, shared=[listings], warm=warm) as view:
-        view.look_up(read, listings / "names")
+    with PrivateView(store, shared=[], warm=warm, read=read) as view:
         setups.append(time.perf_counter() - began)
         seconds = _seconds(script, work, view.namespaces)
     discard(store)

@@ -125,8 +125,8 @@ def test_writes_anywhere_stay_in_the_view(store):
 )
 def test_what_counts_as_a_change(script, real_run, names, store, work):
     (work / "results").mkdir()
-    with PrivateView(store, shared=[], warm=["a", "missing", "d"]) as view:
-        view.hide([work / "results"])
+    warm, hidden = ["a", "missing", "d"], [work / "results"]
+    with PrivateView(store, shared=[], warm=warm, hidden=hidden) as view:
         sh(view, script)
     changes = view.changes()
     assert (changes.needs_real_run, changes.written) == (real_run, {})
@@ -266,6 +266,16 @@ def test_a_refusal_names_its_remedy(setting, value, remedy, tmp_path, monkeypatc
     Path(setting).write_text(f"{value}\n")
     monkeypatch.setattr(view_module, "_SETTINGS", tmp_path)
     assert remedy in view_module._cause("namespace", errno.EPERM, tmp_path)
+
+
+def test_hidden_paths_leave_the_view_and_never_the_disk(store, work):
+    before = snapshot(work.parent)
+    outside = work.parent / "outside"
+    hidden = [work / "d", Path("b"), work / "missing", outside / "d"]
+    with PrivateView(store, shared=[outside], hidden=hidden, read=["/no/such", "/bin/sh"]) as view:
+        assert sh(view, "ls . ../outside/d").split() == [".:", "a", "c", "../outside/d:", "a", "b"]
+    assert not view.changes().needs_real_run
+    assert snapshot(work.parent) == before
 
 
 @pytest.fixture

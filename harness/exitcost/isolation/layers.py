@@ -112,10 +112,7 @@ class Layers:
         self._nodes: dict[str, _Node | None] = {}
         self.closed = False
         """Once no run can change the view, `locate` keeps what it has found."""
-        self.settle()
-
-    def settle(self) -> None:
-        """Take what the upper layers hold now as our own work, which is no change."""
+        # What the upper layers hold now is our own work, and no change.
         paths = [path for layer in self._layers.values() for path, _ in walk(layer.upper)]
         # The walk itself moves the access times of folders, so the status is taken after it.
         self._prepared = {path: os.lstat(path) for path in paths}

@@ -15,6 +15,7 @@ _RDONLY, _REMOUNT, _BIND, _REC = 1, 0x20, 0x1000, 0x4000
 _UNBINDABLE, _PRIVATE, _DETACH = 1 << 17, 1 << 18, 2
 _RESTRICTIONS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC  # the same bits as for mount
 _PR_SET_PDEATHSIG, _SIGKILL = 1, 9
+_REMOVAL_DEADLINE_S = 600
 _O_PATH = 0o10000000  # older builds of conda's Python lack the name
 _EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM)
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -80,8 +81,29 @@ def _copy_up(path: bytes) -> None:
             raise
 
 
+def _die_with_parent() -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
+
+
+def _remove(paths: list[bytes]) -> None:
+    """Delete these paths. Call it only once the view is our root, or it would delete real files."""
+    if not (child := os.fork()):
+        try:
+            _die_with_parent()
+            _libc.alarm(_REMOVAL_DEADLINE_S)
+            os.execv(b"/bin/rm", [b"rm", b"-rf", b"--", *paths])
+        finally:
+            os._exit(127)
+    os.waitpid(child, 0)
+
+
 def _build(
-    privileged: bool, store: bytes, mounts: list[tuple[bytes, bytes, bytes]], warm: list[bytes]
+    privileged: bool,
+    store: bytes,
+    mounts: list[tuple[bytes, bytes, bytes]],
+    warm: list[bytes],
+    hidden: list[bytes],
+    read: list[bytes],
 ) -> tuple[str, int | None] | None:
     options = b"index=on,redirect_dir=on,metacopy=off" if privileged else b"userxattr"
     options += b",xino=auto"  # one device number, even with the store on another disk
@@ -105,12 +127,16 @@ def _build(
         _check(_libc.umount2(b".", _DETACH))
         for path in warm:
             _copy_up(path)
+        if hidden:
+            _remove(hidden)
+        for path in read:
+            os.path.exists(path)
     except OSError as error:
         return step, error.errno
     return None
 
 
 if __name__ == "__main__":
-    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
+    _die_with_parent()
     os.write(1, marshal.dumps(_build(**marshal.load(sys.stdin.buffer))))
     os.read(0, 1)

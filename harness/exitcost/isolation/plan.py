@@ -80,14 +80,19 @@ class MountPlan:
         self._mounts |= {p: ("", "") for p in (*_KERNEL, *self._shared) if os.path.exists(p)}
         self._mounts[str(store)] = (store / "empty", "")
 
-    def request(self) -> dict[str, object]:
+    def request(self, hidden: Iterable[Path], read: Iterable[str]) -> dict[str, object]:
         """Return the plan in the form that the mounter reads."""
         mounts = [(path, *how) for path, how in sorted(self._mounts.items())]
+        # To hide what is in a shared folder would delete the real thing.
+        present = (str(path.parent.resolve() / path.name) for path in hidden if path.exists())
+        private = [path for path in present if not any(is_within(path, s) for s in self._shared)]
         return {
             "privileged": self._privileged,
             "store": os.fsencode(self._store),
             "mounts": [tuple(map(os.fsencode, mount)) for mount in mounts],
             "warm": [os.fsencode(path) for path in self._warm if self._privileged],
+            "hidden": list(map(os.fsencode, private)),
+            "read": list(map(os.fsencode, read)),
         }
 
     def _is_private(self, path: str) -> bool:

@@ -6,9 +6,8 @@ import marshal
 import os
 import re
 import subprocess
-import sys
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -20,7 +19,6 @@ from exitcost.support.files import discard
 from exitcost.support.process import capture, start_script
 
 _MOUNTER = Path(__file__).with_name("mounter.py")
-_LOOK_UP = "import os, sys; [*map(os.path.exists, open(sys.argv[1], 'rb').read().split(b'\\0'))]"
 _SETTINGS = Path("/proc/sys")
 _FORBIDDING = (
     ("user.max_user_namespaces", "0", "15000"),
@@ -86,7 +84,9 @@ class PrivateView:
 
     `store` is an empty folder that takes what they write. `shared` folders are the real ones.
     `warm` files are copied beforehand. `folders` are places where they will write, which an
-    ordinary user needs to name if they lie deep below folders of other owners.
+    ordinary user needs to name if they lie deep below folders of other owners. `hidden` paths
+    are taken out of the view, unless they are in a shared folder. The names in `read` are looked
+    up beforehand, as an overlay's first look at a name is slow.
     """
 
     def __init__(
@@ -96,9 +96,12 @@ class PrivateView:
         shared: Sequence[Path],
         warm: Iterable[str] = (),
         folders: Iterable[str] = (),
+        hidden: Iterable[Path] = (),
+        read: Iterable[str] = (),
     ) -> None:
         self._store = store.resolve()
         self._shared, self._warm, self._folders = list(shared), list(warm), list(folders)
+        self._hidden, self._read = list(hidden), list(read)
         self._namespaces: list[int] = []
 
     def __enter__(self) -> Self:
@@ -119,7 +122,7 @@ class PrivateView:
         ) as mounter:
             assert mounter.stdin and mounter.stdout
             try:
-                marshal.dump(plan.request(), mounter.stdin)
+                marshal.dump(plan.request(self._hidden, self._read), mounter.stdin)
                 mounter.stdin.flush()
                 if failure := marshal.load(mounter.stdout):
                     raise _refusal(failure[0], failure[1], self._store)
@@ -146,23 +149,6 @@ class PrivateView:
         if not self._namespaces:
             raise RuntimeError("the private view is not open")
         return tuple(self._namespaces)
-
-    def hide(self, paths: Iterable[Path]) -> None:
-        """Take these out of the view, unless they are in a shared folder and so the real ones."""
-        private = (p for p in paths if not any(p.is_relative_to(s.resolve()) for s in self._shared))
-        if found := [str(path) for path in private if path.exists()]:
-            capture(["/bin/rm", "-rf", "--", *found], namespaces=self.namespaces)
-            self._layers.settle()
-
-    def look_up(self, paths: Collection[str], listing: Path) -> None:
-        """Look these names up before the timed run, as an overlay's first look at one is slow.
-
-        The names are passed in a new file at `listing`.
-        """
-        if paths:
-            listing.write_bytes(os.fsencode("\0".join(paths)))
-            argv = [sys.executable, "-I", "-S", "-c", _LOOK_UP, str(listing)]
-            capture(argv, namespaces=self.namespaces)
 
     def changes(self) -> Changes:
         """Return how the view differs from the real files. This also works after the block."""

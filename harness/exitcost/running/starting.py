@@ -207,12 +207,10 @@ class StartingState:
             shared=shared,
             warm=footprint.written,
             folders=[str(staged.directory), *map(os.path.dirname, footprint.written)],
+            hidden=self.hidden,
+            read=footprint.read | footprint.programs | footprint.inspected,
         )
         with view, _gramine_umask(private=True):
-            view.hide(self.hidden)
-            view.look_up(
-                footprint.read | footprint.programs | footprint.inspected, folder / "names"
-            )
             location = RunLocation(staged, view)
             if self._repeats_prepare:
                 location.prepare()
