@@ -11,8 +11,9 @@ COMMON = $(call option,runs,RUNS) $(call option,profile,PROFILE) $(call option,o
 WORKLOAD = $(call quoted,$(value APP)) $(call option,rpc-threads,RPC_THREADS) \
 	$(call option,enclave-size,ENCLAVE_SIZE)
 MODES = native,direct$(if $(filter-out 0 no false,$(SGX)),$(comma)sgx)
-# Each worker starts with a run of neighbouring tests, so that a file's fixtures are set up once.
-PYTEST := .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# One worker more than there are cores fills the time in which tests wait. Each worker starts with
+# a run of neighbouring tests, so that the servers and other fixtures of a file are set up once.
+PYTEST = .venv/bin/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4 --dist worksteal
 
 .PHONY: help setup app run profile sweep tune report study notebook hardware-check install-gramine \
 	lint check test
