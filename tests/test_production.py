@@ -67,7 +67,7 @@ def test_folder_takes_new_input_through_encryption_with_gramines_tools_alone(
     write("r$un.sh", """sort "i'n" | tr a-z A-Z > 'o$ut/sorted'; echo "$SIGN $A_TOKEN"\n""")
     env = {"SIGN": 'x"\\', "A_TOKEN": "not-to-be-kept", "PATH": f"/no/such:{os.environ['PATH']}"}
     done = exitcost("manifest", "--production", "-o", "../s p", "--", "sh", "r$un.sh", env=env)
-    assert "Confirmed under gramine-sgx" in done.stderr and "has not been run" in done.stderr
+    assert "Confirmed under gramine-sgx" in done.stderr
     monkeypatch.chdir("../s p")
     assert not re.search(rb"exitcost-[a-z]+/|/no/such|not-to-be", contents("."))
 
@@ -241,7 +241,7 @@ def test_folder_is_written_without_gramine_and_replaces_nothing(no_gramine):
     write("out", "of an earlier run\n")
     assert "not confirmed" in exitcost(*command, env=no_gramine).stderr
     assert os.listdir("ship/input") == ["in"] and Path("ship/notes").read_text() == "mine"
-    assert "That has not been run" in Path("ship/README.md").read_text()
+    assert "not yet run on SGX hardware" in Path("ship/README.md").read_text()
     before = contents("ship")
     assert "exists already" in refusal(*command, env=no_gramine)
     assert contents("ship") == before

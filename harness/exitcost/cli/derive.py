@@ -78,11 +78,15 @@ def _production(arguments: Arguments, request: "WorkloadRequest", terminal: "Ter
     real = not request.manifest  # whose files may be encrypted
     with terminal, open_bench(workload, options, production=True, for_real=real) as bench:
         trials = confirm(bench, settings, options)
-        shipment = ship(bench, settings, folder, trials)
+        failed = any(trial.failure for trial in trials)
+        shipment = None if failed else ship(bench, settings, folder, trials)
         said = verdicts(bench, settings, trials)
     terminal.note("\n".join(said))
+    if not shipment:
+        terminal.note(f"{folder} was not written, because the program fails with its manifest.")
+        return 1
     show_shipment(terminal, shipment)
-    return 1 if any(trial.failure for trial in trials) else 0
+    return 0
 
 
 def _own(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal") -> int:

@@ -13,7 +13,7 @@ from exitcost.errors import suggestion
 Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
 GROUPS = {
-    "Everyday": ("run", "profile", "tune", "manifest", "report"),
+    "Everyday": ("run", "profile", "tune", "manifest", "verify", "report"),
     "Going further": ("estimate", "sweep", "compare", "init", "list", "stats", "emulate", "study"),
     "On SGX hardware": ("hardware-check", "calibrate"),
     "This machine": ("doctor", "install-gramine", "clean", "completion"),

@@ -65,6 +65,7 @@ def show_shipment(terminal: Terminal, shipment: Shipment) -> None:
     """Say what was written, what to do with it, and what it does not protect."""
     folder = unbroken(shipment.folder)
     terminal.say(f"Wrote {folder}. Its README.md has the steps to sign and run it.", "bold")
+    terminal.say("Before a release, check it with `exitcost verify`.")
     if shipment.stated:
         terminal.note(
             f"The folder holds no value of {some(shipment.stated)}. Give make each one in its "
@@ -80,7 +81,7 @@ def show_shipment(terminal: Terminal, shipment: Shipment) -> None:
     if shipment.keyed:
         terminal.note(
             "Its variables and data are encrypted. Trials use a test key; the production manifest "
-            "takes its key by Gramine's secret provisioning, which has not been run."
+            "attests to the folder's key server, which gives the key to that enclave alone."
         )
     terminal.note("\n  - ".join(["What stays open:", *shipment.limits]))
     values = [f"{name}=..." for name in shipment.stated]

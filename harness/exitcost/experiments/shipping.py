@@ -83,5 +83,6 @@ def ship(bench: Bench, settings: Settings, folder: Path, trials: list[Confirmati
         bench.launcher.settings(Variant(Mode.SGX, settings)),
         folder,
         prints=any(stream.stat().st_size for stream in streams),
+        exit_code=native.exit_code or 0,
         tried=" ".join(verdicts(bench, settings, trials)),
     )

@@ -23,6 +23,15 @@ ALLOWED_IS_UNPROTECTED = "allowed files are unprotected: the host can read and c
 _EXITLESS_FLAWS = "leaves the enclave open to CVE-2022-21233 and CVE-2022-21166"
 EXITLESS_IS_INSECURE = f"Exitless is marked insecure by Gramine: it {_EXITLESS_FLAWS}"
 NO_ATTESTATION = "There is no remote attestation, so nobody can tell this enclave from a fake."
+OPEN_SOCKETS = (
+    "The host can connect to any socket on which the program listens, even on loopback, and it "
+    "sees and can change all traffic. The program itself must use TLS and authenticate its clients."
+)
+OPEN_STREAMS = "The host reads standard output and standard error, and chooses standard input."
+OLD_FILES = (
+    "The host sees the names and sizes of encrypted files, and can hide one or put back an older "
+    "version."
+)
 _ALWAYS_OPEN = "Standard streams and sockets are not encrypted, and trusted files are not secret."
 
 

@@ -3,26 +3,33 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from exitcost.core.settings import Settings, Storage
 from exitcost.errors import ExitcostError
 from exitcost.manifests.files import is_code
-from exitcost.manifests.risks import concessions, risks
+from exitcost.manifests.risks import OLD_FILES, OPEN_SOCKETS, concessions, risks
 from exitcost.manifests.standalone import copy_scratch_file
 from exitcost.production import texts
 from exitcost.production.design import Design
+from exitcost.production.record import RECORD, FolderRecord
 from exitcost.production.source import ProductionManifest
-from exitcost.support.files import is_within, refuse_existing, write_new
+from exitcost.support.files import RESOURCES, is_within, refuse_existing
 from exitcost.tracing.footprint import Footprint
+from exitcost.workloads.staging import StagedWorkload
 
 TEMPLATE = "app.manifest.template"
+_KEY_SERVER = "key-server.c"
 _FOLDERS = (texts.INPUT, texts.PRIVATE, texts.APP, texts.HELPERS)
-_WRITTEN = (TEMPLATE, "Makefile", "README.md", "hosts", *_FOLDERS)
-_FOR_MAKE = ("GNUmakefile", "makefile", "trial", "app.manifest", "app.manifest.sgx", "app.sig")
-"""The names that make would read in place of our Makefile, and those that it replaces."""
+_WRITTEN = (TEMPLATE, "Makefile", "README.md", "hosts", _KEY_SERVER, RECORD, *_FOLDERS)
+BUILT = ("trial", "app.manifest", "app.manifest.sgx", "app.sig", "app.ca.crt", "key-server.bin")
+"""The names that the Makefile replaces."""
+_OTHER_MAKEFILES = ("GNUmakefile", "makefile")
+"""make would read one of these in place of ours."""
 
 
 @dataclass(frozen=True)
@@ -39,16 +46,19 @@ class Shipment:
     limits: list[str]
 
 
+def _nearest(folder: Path) -> Path:
+    """Return the folder itself if it exists, and otherwise the nearest path above it that does."""
+    return next(filter(os.path.lexists, (folder.absolute(), *folder.absolute().parents)))
+
+
 def require_room(folder: Path) -> None:
     """Refuse a folder in which we or the Makefile would replace anything."""
     if str(folder) == "-":
         raise ExitcostError("--production writes a folder. Name one with -o DIR.")
-    place = next(
-        path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path)
-    )
+    place = _nearest(folder)
     if not (place.is_dir() and os.access(place, os.W_OK)):
         raise ExitcostError(f"{place} is not a folder that you may write to. Give another -o.")
-    for name in (*_WRITTEN, *_FOR_MAKE):
+    for name in (*_WRITTEN, *BUILT, *_OTHER_MAKEFILES):
         refuse_existing(folder / name, "give another folder with -o")
 
 
@@ -72,13 +82,12 @@ def _limits(design: Design, prints: bool, reads: bool, serves: bool) -> list[str
         "it within the command: sh -c 'exec PROGRAM > FILE'.": prints,
         "The program reads standard input, which the host sees and chooses. Give it to make, or "
         "to keep it secret redirect it within the command: sh -c 'exec PROGRAM < FILE'.": reads,
-        "The host sees what goes through sockets, unless the program uses TLS itself.": serves,
+        OPEN_SOCKETS: serves,
         f"The host can read {some(readable)}: trusted files are not secret.": readable,
         f"Only its owner may read {some(code)}, so that code is encrypted, and the enclave's "
         "measurement does not cover it. To have it signed instead, let others read it.": code,
         **dict.fromkeys(concessions(settings), True),
-        "The host sees the names and sizes of encrypted files, and can hide one or put back an "
-        "older version.": design.keyed,
+        OLD_FILES: design.keyed,
         "Nothing attests the enclave, so a client cannot tell it from a fake. Gramine's RA-TLS "
         "does that.": not design.keyed,
         "The sizes and the trusted files fit the traced run. A larger input may need more, so "
@@ -112,12 +121,52 @@ def _close(paths: Iterable[Path]) -> None:
         path.chmod(path.stat().st_mode & stat.S_IRWXU)
 
 
+def _record(design: Design, staged: StagedWorkload, exit_code: int) -> FolderRecord:
+    workload, layout = staged.workload, design.layout
+    stdin = None
+    if staged.stdin and not (staged.piped or staged.inputs):
+        stdin = Path(staged.stdin)
+    return FolderRecord(
+        name=workload.name,
+        areas={layout.names[a]: layout.given(a) for a in layout.data if a in layout.names},
+        scratch=bool(staged.inputs),
+        directory=workload.directory,
+        files=workload.files,
+        reads_stdin=bool(staged.stdin),
+        stdin=stdin,
+        outputs=workload.outputs,
+        metrics=workload.metrics,
+        exit_code=exit_code,
+        timeout=workload.timeout,
+        knobs=workload.knobs,
+        server=workload.server,
+    )
+
+
+@contextmanager
+def _all_or_nothing(folder: Path) -> Iterator[Path]:
+    """Yield a draft of the folder, whose files move into it only if all could be written."""
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=_nearest(folder)) as draft:
+        yield Path(draft)
+        require_room(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in Path(draft).iterdir():
+            path.rename(folder / path.name)
+
+
 def write_folder(
-    source: ProductionManifest, settings: Settings, folder: Path, *, prints: bool, tried: str
+    source: ProductionManifest,
+    settings: Settings,
+    folder: Path,
+    *,
+    prints: bool,
+    exit_code: int,
+    tried: str,
 ) -> Shipment:
     """Write the folder, with the README saying `tried` of where the manifest was confirmed.
 
-    The workload's files must be in their starting state, since some of them are copied.
+    `prints` and `exit_code` describe the native run. The workload's files must be in their starting
+    state, since some of them are copied.
     """
     design = source.design(settings)
     staged, footprint = source.derived.staged, source.derived.footprint
@@ -136,26 +185,28 @@ def write_folder(
         "README.md": texts.readme(
             design, scratch=bool(scratch), inputs=sorted(inputs), limits=limits, tried=tried
         ),
+        RECORD: _record(design, staged, exit_code).model_dump_json(indent=2) + "\n",
     }
+    if design.keyed:
+        files[_KEY_SERVER] = (RESOURCES / "manifests/production" / _KEY_SERVER).read_text()
     if design.keyed and "/etc/hosts" not in design.trusted:
         files["hosts"] = "127.0.0.1 localhost\n"
-    require_room(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    if encrypts or inputs:
-        (folder / texts.INPUT).mkdir(mode=0o700)
-    _copy(((path, folder / texts.INPUT / name) for name, path in inputs.items()), scratch)
-    _close(folder / texts.INPUT / name for name, path in inputs.items() if path in design.secret)
-    if design.private:
-        (folder / texts.PRIVATE).mkdir(mode=0o700)
-        copies = {path: folder / texts.PRIVATE / name for path, name in design.private.items()}
-        _copy(copies.items(), scratch)
-        _close(copies.values())
-    _copy(((path, folder / texts.HELPERS / name) for path, name in design.helpers.items()), None)
-    if scratch:
-        app = folder / texts.APP
-        code = [path.rstrip("/") for path in design.trusted if is_within(path, scratch)]
-        _copy(((path, app / os.path.relpath(path, scratch)) for path in code), scratch)
-    for name, text in files.items():
-        write_new(folder / name, text)
+    with _all_or_nothing(folder) as draft:
+        if encrypts or inputs:
+            (draft / texts.INPUT).mkdir(mode=0o700)
+        _copy(((path, draft / texts.INPUT / name) for name, path in inputs.items()), scratch)
+        _close(draft / texts.INPUT / name for name, path in inputs.items() if path in design.secret)
+        if design.private:
+            (draft / texts.PRIVATE).mkdir(mode=0o700)
+            copies = {path: draft / texts.PRIVATE / name for path, name in design.private.items()}
+            _copy(copies.items(), scratch)
+            _close(copies.values())
+        _copy(((path, draft / texts.HELPERS / name) for path, name in design.helpers.items()), None)
+        if scratch:
+            app = draft / texts.APP
+            code = [path.rstrip("/") for path in design.trusted if is_within(path, scratch)]
+            _copy(((path, app / os.path.relpath(path, scratch)) for path in code), scratch)
+        for name, text in files.items():
+            (draft / name).write_text(text, encoding="utf-8")
     private = list(design.private.values())
     return Shipment(folder, design.keyed, sorted(inputs), private, design.stated, limits)

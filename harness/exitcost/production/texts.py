@@ -186,6 +186,7 @@ def _folder_values(design: Design) -> dict[str, object]:
     return {
         "design": design,
         "prefixes": prefix_variables(design),
+        "port": None,
         "own_code": _has_own_code(design),
         "code": _own_code(design),
         "areas": [

@@ -1,0 +1,1 @@
+"""Checks a production folder before a release, on copies of it and with throwaway keys."""
