@@ -7,7 +7,9 @@
  * a debug enclave, and compares the measurement. This file only tells it what to expect and where
  * to listen. It passes no callback for the measurement, since one would replace Gramine's check.
  */
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE
+#endif
 #include <dlfcn.h>
 #include <errno.h>
 #include <netdb.h>
@@ -113,5 +115,5 @@ int main(int argc, char** argv) {
     read_key(argv[2], key);
     secret_provision_start_server(key, sizeof(key), argv[6], argv[3], argv[4],
                                   /*check_measurements=*/NULL, report_key_given);
-    stop("cannot start", "check the certificate, its key and the address, and that the port is free");
+    stop("cannot start", "check the certificate, its key, the address and the port");
 }
