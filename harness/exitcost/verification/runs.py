@@ -84,7 +84,7 @@ class ProgramRuns:
         self._copy.having(OUTPUT=str(output)).make("decrypt")
         places = {f"encrypted/{name}": place for name, place in self._record.areas.items()}
         return {
-            mount["path"]: output / places[file_path(mount)]
+            str(mount["path"]): output / places[file_path(mount)]
             for mount in self._manifest.entries("fs.mounts")
             if isinstance(mount, Mapping) and file_path(mount) in places
         }
