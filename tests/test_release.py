@@ -212,9 +212,11 @@ def test_verify_passes_a_sound_folder_and_leaves_it_alone(folder):
     shell("make certificate SERVER_KEY=~/tls CA_CERT=../server.crt")
     (built,) = measurement(shell("make CA_CERT=../server.crt"))
     before = snapshot()
-    said = exitcost("verify", ".", "CA_CERT=../server.crt", "--sgx", "emulator").stdout
+    said = exitcost(
+        "verify", ".", "CA_CERT=../server.crt", "--sgx", "emulator", env={"COLUMNS": "80"}
+    ).stdout
     assert said.startswith("The folder ship passes every check, on the SGX emulator.\nEmulation")
-    assert said.count("  ok  ") == 9 and measurement(said) == [built]
+    assert said.split("\n\n")[1].count("\n  - ") == 9 and measurement(said) == [built]
     assert all(words in said for words in ("1 written file", "each input", "connect to any socket"))
     assert max(map(len, said.splitlines())) <= 80 and snapshot() == before
 

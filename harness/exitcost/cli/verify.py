@@ -1,7 +1,6 @@
 """The command that checks a production folder before a release."""
 
 import re
-import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,56 +12,42 @@ from exitcost.cli.parameters import Arguments
 from exitcost.errors import ExitcostError
 
 if TYPE_CHECKING:
+    from exitcost.cli.console import Terminal
     from exitcost.verification.gate import Verification
 
-_WIDTH = 80
-_MARKS = {"passed": "ok", "failed": "FAILED", "not needed": "-"}
 _EMULATED = (
     "Emulation proves no security. It shows that the steps work, and your enclave has yet to run "
     "on SGX hardware."
 )
 
 
-def _wrapped(text: str, label: str = "") -> str:
-    return textwrap.fill(
-        text,
-        _WIDTH,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
+def _show(terminal: "Terminal", folder: Path, found: "Verification", emulated: bool) -> None:
+    """Print the answer, and then what it rests on."""
+    from exitcost.cli.layout import unbroken
 
+    def section(title: str, sentences: list[str]) -> None:
+        if sentences:
+            terminal.say("\n  - ".join([f"\n{title}:", *sentences]))
 
-def _lines(folder: Path, found: "Verification", emulated: bool) -> list[str]:
-    """Return the report, which leads with the answer."""
-    name = f"The folder {folder.resolve().name}"
+    name = f"The folder {unbroken(folder.resolve().name)}"
     if found.failure:
-        lines = [_wrapped(f"{name} is NOT ready for a release. {found.failure.detail}")]
+        terminal.say(f"{name} is NOT ready for a release. {found.failure.detail}", "bold")
     else:
         where = "the SGX emulator" if emulated else "SGX hardware"
-        lines = [_wrapped(f"{name} passes every check, on {where}.")]
+        terminal.say(f"{name} passes every check, on {where}.", "bold")
     if emulated:
-        lines.append(_wrapped(_EMULATED))
-    lines.append("")
-    shown = set()
-    for check in found.checks:
-        if check.status == "failed":
-            lines.append(f"  FAILED  The check of the {check.name.replace('_', ' ')}; see above.")
-        elif check.status != "not run" and check.detail not in shown:
-            lines.append(_wrapped(check.detail, f"  {_MARKS[check.status]:8}"))
-            shown.add(check.detail)
+        terminal.say(_EMULATED)
+    section("Passed", [check.detail for check in found.checks if check.status == "passed"])
+    needless = (check.detail for check in found.checks if check.status == "not needed")
+    section("Not needed", list(dict.fromkeys(needless)))
+    if names := [check.name for check in found.checks if check.status == "not run"]:
+        terminal.say(f"\nNot checked yet: {', '.join(names).replace('_', ' ')}.")
     if found.failure:
-        if found.failure is not found.checks[-1]:
-            lines.append("          The checks after it were not run.")
-        return lines
-    lines.append("")
+        return
+    section("Notes", found.notes)
+    section("What stays unprotected", found.unprotected)
     if found.mrenclave:
-        lines.append(f"MRENCLAVE {found.mrenclave}")
-    lines += (_wrapped(note, "Note: ") for note in found.notes)
-    if found.notes or found.mrenclave:
-        lines.append("")
-    return [*lines, "What stays unprotected:", *(_wrapped(t, "  - ") for t in found.unprotected)]
+        terminal.say(f"\nMRENCLAVE {found.mrenclave}")
 
 
 @click.command()
@@ -103,7 +88,7 @@ def verify(arguments: Arguments, folder: Path, settings: tuple[str, ...]) -> int
         answer = {"folder": str(folder), "passed": not found.failure}
         terminal.json({**answer, **asdict(found), "notes": notes})
     else:
-        terminal.say("\n".join(_lines(folder, found, emulated)))
+        _show(terminal, folder, found, emulated)
     return 1 if found.failure else 0
 
 

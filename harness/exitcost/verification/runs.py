@@ -7,19 +7,18 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from exitcost.comparison import Expectation, Output
 from exitcost.core.failure_log import FailureLog, Quote
 from exitcost.diagnosis.signs import failure_of, known_failure, messages, telling_lines
-from exitcost.execution.command import Execution, Launch, with_stdin
-from exitcost.execution.logs import failure_log
+from exitcost.execution.command import Execution, Launch, failure_log, run_command
 from exitcost.isolation import PrivateView
 from exitcost.manifests.checks import file_path
 from exitcost.production.record import FolderRecord
 from exitcost.running.device import Device
-from exitcost.running.loads import load_of
+from exitcost.services.server import ServerLoad
 from exitcost.support.files import is_within
 from exitcost.support.process import capture
 from exitcost.verification.folder_copy import CheckFailed, FolderCopy
@@ -63,10 +62,10 @@ class ProgramRuns:
         self.program = NativeProgram(
             self._manifest, copy.path, private, self._decrypted(), self.new_folder() / "work"
         )
-        workload = record.workload(self.program.argv)
+        self._stdin = str(stdin.absolute()) if stdin else None
         has_client_files = record.directory.is_dir() and not record.scratch
         self._staged = StagedWorkload(
-            workload.model_copy(update={"stdin": stdin and str(stdin.absolute())}),
+            record.workload(self.program.argv),
             record.directory if has_client_files else self.program.work,
             {"PATH": os.environ["PATH"]},
         )
@@ -107,9 +106,14 @@ class ProgramRuns:
             yield view
 
     def _execute(self, launch: Launch, folder: Path) -> Execution:
-        load = load_of(self._staged)
-        execution = load.run(launch, folder)
-        load.interpret(execution, launch)
+        if self._stdin:
+            redirected = ["/bin/sh", "-c", 'exec "$@" <"$0"', self._stdin, *launch.argv]
+            launch = replace(launch, argv=redirected)
+        if not self._record.server:
+            return run_command(launch, launch.directory or self._staged.directory, folder)
+        server = ServerLoad(self._staged, self._record.server)
+        execution = server.run(launch, folder)
+        server.interpret(execution, launch)
         return execution
 
     def _is_result(self, path: str, content: Path) -> bool:
@@ -153,7 +157,7 @@ class ProgramRuns:
                 if not is_within(area, program.enclave_work):
                     capture(["cp", "-R", f"{plain}/.", area], namespaces=view.namespaces)
             launch = Launch(
-                with_stdin(self._staged, program.argv),
+                program.argv,
                 program.environment(runtime),
                 self._record.timeout,
                 namespaces=view.namespaces,
@@ -173,7 +177,7 @@ class ProgramRuns:
     def in_enclave(self, replacement: Replacement | None = None) -> Execution:
         """Run the enclave that is signed in the copy."""
         folder = self.new_folder()
-        argv = with_stdin(self._staged, ["gramine-sgx", "app"])
+        argv = ["gramine-sgx", "app"]
         with self._view(folder) as view:
             launch = Launch(
                 replacement.around(argv) if replacement else argv,
