@@ -12,7 +12,7 @@ from pathlib import Path
 
 from exitcost.comparison import Expectation, Output
 from exitcost.core.failure_log import FailureLog, Quote
-from exitcost.diagnosis.signs import failure_of, known_failure, messages, telling_lines
+from exitcost.diagnosis.signs import failure_of, telling_lines
 from exitcost.execution.command import Execution, Launch, failure_log, run_command
 from exitcost.isolation import PrivateView
 from exitcost.manifests.checks import file_path
@@ -209,8 +209,13 @@ class ProgramRuns:
 
     def failure(self, what: str, execution: Execution) -> CheckFailed:
         """Describe a run that failed."""
-        cause = failure_of(execution, known_failure(messages(execution))).cause
-        return CheckFailed(f"{what}: {self._staged.helper_mask(cause)}", self.log(execution))
+        return CheckFailed(f"{what}: {failure_of(execution, None).cause}", self.log(execution))
+
+    def _public_name(self, name: str) -> str:
+        """Hide the name of a result, which may come from the data, unless the user gave it."""
+        if name in (*self.program.enclave_argv, *(self._record.outputs or [])):
+            return name
+        return "a written file"
 
     def compare(self, execution: Execution, runtime: Path) -> str:
         """Hold a run of the enclave to native runs, and say what was the same."""
@@ -220,8 +225,7 @@ class ProgramRuns:
             raise self.failure("The program fails without Gramine", native)
         if execution.problem or execution.exit_code != native.exit_code:
             raise self.failure("The program fails in the enclave", execution)
-        expectation, output = Expectation(first), self.results(execution)
-        expectation.public_name = self._staged.helper_mask
+        expectation, output = Expectation(first, self._public_name), self.results(execution)
         merged = not self._record.server  # Gramine sends standard error to standard output.
         verdict = expectation.check(output, merged=merged)
         for _ in range(2):  # A difference stands only if later native runs do not excuse it.
