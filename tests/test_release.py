@@ -296,3 +296,10 @@ def test_native_folder_has_what_the_mounts_show(tmp_path):
     shown = [(work / name).read_text() for name in ("job.py", "lib/a.py", "in", "pem")]
     assert shown == ["code/job.py", "code/lib/a.py", "plain/in", "private/work/pem"]
     assert program.argv == ["x", f"{work}/in"]
+
+
+def test_docker_context_has_all_that_the_wheel_includes():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    needed = project["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"]
+    kept = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    assert [path for path in needed if not any(map(Path(path).is_relative_to, kept))] == []
