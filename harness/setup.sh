@@ -48,6 +48,7 @@ if [ "$purpose" = ci ]; then # servers that `make test` should not put on anyone
     need mariadb-server-core mariadbd
     need mariadb-client mariadb-admin
     need nodejs node
+    need chromium chromium
     need postgresql pgbench
 fi
 [ -x .venv/bin/pip ] || find_python ensurepip || missing="$missing python3-venv"

@@ -268,4 +268,4 @@ def test_arenas_of_a_derived_manifest_are_judged_by_the_safe_size(memory, size):
 def test_card_of_a_failed_run_has_its_cause_and_no_all_clear():
     rows = rows_with(status="failed", failure_kind="exit", cause="exit code 3")
     (shown,) = (card(answer, None, [], []) for answer in answers(rows))
-    assert (shown.why, shown.changes) == ("exit code 3", [])
+    assert shown.sentences[0].endswith("exit code 3.") and not (shown.advice or shown.next_step)

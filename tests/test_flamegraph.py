@@ -1,11 +1,8 @@
-"""Flame graphs: their files, the page in a browser, and their place in the report."""
+"""Flame graphs: their files, and their place in the report. test_browser.py uses the page."""
 
-import html
 import json
 import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -14,8 +11,10 @@ import pytest
 
 from exitcost.core.attribution import Attribution, CallSite, Frame, Origin, Work
 from exitcost.core.terms import Evidence, Mode
+from exitcost.errors import ExitcostError
 from exitcost.profile_views import flamegraph
-from helpers import exitcost, refusal, write
+from exitcost.report_page.report import write_report
+from helpers import write
 from records import runs, save
 
 AWKWARD = "/data/a;b\n</script><b>&\udcff{{ x }}.json"
@@ -34,18 +33,16 @@ RUN = Attribution(
     wall_s=1,
     eexit=1000,
 )
-# What a user does, with what the page then shows.
-VISIT = """<script>
-const seen = [], box = (name) => [...graph.children].find((each) => each.title === name);
-const widths = () => Object.fromEntries([...graph.children].map((b) => [b.title, b.style.width]));
-const look = () => seen.push([widths(), detail.textContent, matched.textContent]);
-look();
-box("load").click(); look();
-dispatchEvent(new KeyboardEvent("keydown", {key: "Escape"})); plumbing.click(); look();
-measure[1].click(); search.value = "LOAD";
-search.dispatchEvent(new Event("input", {bubbles: true})); look();
-document.body.textContent = JSON.stringify(seen);
-</script>"""
+
+
+def store_profile(folder, name):
+    """Store RUN as `exitcost profile` would. `name` makes most exits, and takes least time."""
+    flamegraph.write(RUN, folder)
+    owners = [{"name": name, "eexit": 900, "time_s": 0.001}]
+    owners += [{"name": f"slow{n}", "eexit": 9 - n, "time_s": n / 10} for n in range(1, 7)]
+    lists = dict.fromkeys(["by_process", "by_file", "by_function"], owners)
+    document = {"format": 2, "workload": "app", "evidence": "emulated"} | lists
+    write(folder / "profile.json", json.dumps(document))
 
 
 def folded(name):
@@ -89,44 +86,38 @@ def test_page_stays_small_and_whole_with_many_stacks(monkeypatch):
     monkeypatch.setattr(flamegraph, "MAX_STACKS", 10)
     sites = [CallSite("app", (), Work.TRANSITIONS, "open", f"/{n}", eexit=n) for n in range(1, 101)]
     page = flamegraph.write(replace(RUN, sites=sites), Path()).read_text()
-    stacks = json.loads(re.search(r'id="data">(.*)</script>', page)[1])["stacks"]["exits"]
+    stacks = json.loads(re.search(r'json">(.*)</script>', page)[1])["stacks"]["exits"]
     assert (len(stacks), sum(stack[0] for stack in stacks), len(folded("exits"))) == (11, 5050, 100)
-
-
-@pytest.mark.needs("chromium")
-def test_page_zooms_and_searches_in_a_browser(tmp_path):
-    page = flamegraph.write(RUN, tmp_path)
-    assert not re.search(r"\b(src|href)=|url\(|fetch\(", page.read_text())
-    write(page, page.read_text() + VISIT)
-    flags = "--headless --disable-gpu --no-first-run --disable-background-networking --dump-dom"
-    argv = ["chromium", *flags.split(), *["--no-sandbox"] * (os.geteuid() == 0)]
-    argv += ["--disable-component-update", f"--user-data-dir={tmp_path}/user", page.as_uri()]
-    dom = subprocess.run(argv, capture_output=True, text=True, timeout=120).stdout
-    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
-    (first, _, _), (zoomed, detail, _), (whole, _, _), (exits, _, matched) = seen
-    assert (first["work"], first[f"read {SHOWN}"], first["app <i>"]) == ("60%", "30%", "100%")
-    assert (zoomed["load"], detail) == ("100%", "300 ms, 30.0%: load") and "work" not in zoomed
-    assert whole[SHA.name] == "25%" and SHA.name not in first
-    assert (exits["load"], matched) == ("90%", "900 exits, 90.0% of all")
 
 
 @pytest.mark.parametrize("with_runs", [False, True])
 def test_report_includes_profiles(with_runs):
     if with_runs:
-        save("results", runs("native", [1, 1]), runs("sgx", [2, 2]))
-    page = flamegraph.write(RUN, folder := Path("results/profiles/app"))
-    owners = [{"name": "<b>.json", "eexit": 900, "time_s": 0.3}]
-    lists = dict.fromkeys(["by_process", "by_file", "by_function"], owners)
-    write(
-        folder / "profile.json",
-        json.dumps({"format": 2, "workload": "app", "evidence": "emulated"} | lists),
-    )
-    exitcost("report", "results")
-    report = Path("results/report/report.html").read_text()
-    assert html.unescape(re.search(r'srcdoc="([^"]*)"', report)[1]) == page.read_text()
-    assert "<h3>app: emulated</h3>" in report and "<td>&lt;b&gt;.json</td>" in report
-    assert ("<h2>Results</h2>" in report) == with_runs
-    assert "(flamegraph-1.svg)" in Path("results/report/report.md").read_text()
+        save("results", runs("native", [1, 1]))
+    store_profile(Path("results/profiles/app"), "<b>.json")
+    report = write_report([Path("results")], None).read_text()
+    assert "<h3>app: emulated</h3>" in report and "&lt;b&gt;.json</td>" in report
+    assert ("Results</h2>" in report) == with_runs
+    markdown = Path("results/report/report.md").read_text()
+    ranked = re.findall(r"(?m)^\| (\S+) \| function", markdown)
+    assert ranked == ["slow6", "slow5", "slow4", "slow3", "slow2", "&lt;b>.json"]
+    assert "ranked by time" in markdown and "(flamegraph-1.svg)" in markdown
     assert Path("results/report/flamegraph-1.svg").exists()
-    shutil.copy(page, folder / "profile.json")
-    assert "is not a profile" in refusal("report", "results")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("profile.json", "is not a profile"), ("stacks.json", "is damaged")]
+)
+def test_a_damaged_profile_is_named(name, message):
+    store_profile(folder := Path("results/profiles/app"), "f")
+    write(folder / name, "[1]")
+    with pytest.raises(ExitcostError, match=f"{name} {message}"):
+        write_report([Path("results")], None)
+
+
+def test_a_profile_of_format_1_gives_the_report_no_stack_and_no_file():
+    store_profile(folder := Path("results/profiles/app"), "f")
+    document = json.loads((folder / "profile.json").read_text())
+    write(folder / "profile.json", json.dumps(document | {"format": 1}))
+    report = write_report([Path("results")], None).read_text()
+    assert "/data/a" not in report and ">file</td>" not in report and "An earlier" in report

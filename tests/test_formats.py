@@ -39,4 +39,4 @@ def test_format_1_opens_as_a_frame_and_a_report():
     )
     assert {"cpu_s", "eexit", "settings", "rpc_threads", "metrics"} <= set(frame.columns)
     exitcost("report", OLD, "-o", "page.md")
-    assert "Tuning makes it" in Path("page.md").read_text()
+    assert "Tuning took it from 18.3x to 3.93x" in Path("page.md").read_text()

@@ -241,9 +241,9 @@ def test_the_report_leads_with_it_and_rows_hold_it():
     assert native.predicted is None and native.runs == 5
     assert {"machine", "slowdown", "range", "parts"} <= json.loads(json.dumps(sgx.predicted)).keys()
     exitcost("report", "out", "-o", "page.md")
-    card = Path("page.md").read_text().splitlines()[2]
-    assert f"{sgx.predicted['slowdown']:.2f}x [" in card.partition("predicted**")[0]
-    assert f"emulated here: {sgx.slowdown:.2f}x" in card and "predicted from emulated" in card
+    opening = Path("page.md").read_text().partition("## Why")[0]
+    assert f": {sgx.predicted['slowdown']:.2f}x\n" in opening
+    assert "predicted from emulated" in opening and f"{sgx.slowdown:.2f}x" not in opening
 
 
 @pytest.mark.parametrize(

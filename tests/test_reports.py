@@ -3,21 +3,34 @@
 import csv
 import json
 import re
+import shutil
+from itertools import combinations
 from pathlib import Path
 
 import nbclient
 import nbformat
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.text import Annotation
 
 from exitcost.advice.answers import answers, by_basis
 from exitcost.advice.rules import advise
 from exitcost.analysis.agreement import Pair
 from exitcost.analysis.summaries import load_summaries
-from exitcost.reporting import plots
+from exitcost.errors import ExitcostError
+from exitcost.report_page.costs import rounded_to_sum
+from exitcost.report_page.figures import figures
+from exitcost.report_page.glossary import TERMS
+from exitcost.report_page.report import write_report
+from exitcost.reporting import plots, style
 from exitcost.reporting.hardware import errors
+from exitcost.reporting.headline import headline
 from exitcost.reporting.tables import results_table
+from exitcost.verdicts.targets import Target, judge_all
 from helpers import ROOT, exitcost, refusal, write
-from records import SAMPLE, runs, save, summaries, template
+from records import SAMPLE, runs, save, served, summaries, template
+from test_prediction import stored_runs
 
 STEADY = [1.0, 1.01, 0.99, 1.02, 0.98]
 RPC = "sgx.insecure__rpc_thread_num"
@@ -57,17 +70,31 @@ def test_exitless_that_is_slower_is_named(factor, advised):
     assert ("exitless_slower" in {item.id for item in advise(rows[2], rows)}) == advised
 
 
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Plots take most of a report's time, and many tests read only its text."""
+    monkeypatch.setattr("exitcost.report_page.contents.figures", lambda *_: iter([]))
+
+
+def report_of(folder):
+    """Write the report, and return its Markdown, which says all that the page does."""
+    return write_report([Path(folder)], None).with_suffix(".md").read_text()
+
+
 def test_report_is_offline_and_leads_with_the_answer():
     exitcost("report", SAMPLE, "--output", "page.html")
     page = Path("page.html").read_text()
-    assert (
-        page.index("Why:")
-        < page.index("Recommendations")
-        < page.index("<img")
-        < page.index("Method and machine")
-    )
-    assert page.count("<b>sfslice") == 1
-    assert not re.search(r"<script|<link|(src|href)=\"(?!data:)", page)
+    order = [
+        "No SGX hardware",
+        'class="figure"',
+        "Why: ",
+        "What tuning found",
+        "<img",
+        "Method and",
+    ]
+    assert sorted(order, key=page.index) == order
+    assert page.count("<h2>sfslice") == 1
+    assert not re.search(r"<script|<link|(src|href)=\"(?!data:|#)", page)
     names = {path.stem.partition("-")[0] for path in Path("page-files").glob("*.png")}
     assert names >= {"slowdown", "breakdown", "exits", "sweep", "exitless", "startup"}
     assert all(
@@ -77,20 +104,21 @@ def test_report_is_offline_and_leads_with_the_answer():
     assert {line["evidence"] for line in lines if line["mode"] == "sgx"} == {"emulated"}
 
 
-def test_report_keeps_text_as_text_and_users_files_as_they_are():
+def test_report_keeps_text_as_text_and_users_files_as_they_are(monkeypatch):
     name = "=1+1 <b>|$\\x$ {{ y }}"
     save("o", runs("native", STEADY, app=name), runs("sgx", times(2), app=name))
-    for _ in range(2):
-        exitcost("report", "o")
+    report_of("o")
+    monkeypatch.setattr("exitcost.report_page.contents.figures", lambda *_: iter([]))
+    report_of("o")
     assert (
         "<b>|"
         not in Path("o/report/report.html").read_text() + Path("o/report/report.md").read_text()
     )
     assert "'=1+1" in Path("o/report/results.csv").read_text()
-    for path in (write("mine.md", "notes"), write("o/report/report.html", "edited")):
-        assert "Move it away" in refusal(
-            "report", "o", *["--output", path] * (path.suffix == ".md")
-        )
+    write("o/report/report.html", "edited")
+    for output in (write("mine.md", "notes"), None):
+        with pytest.raises(ExitcostError, match="Move it away"):
+            write_report([Path("o")], output)
     assert (
         Path("mine.md").read_text() == "notes"
         and Path("o/report/report.html").read_text() == "edited"
@@ -151,7 +179,7 @@ def test_a_busy_machine_and_an_enclave_faster_than_native_are_questioned(factor,
     assert [warning in text for text in row.warnings] == ([True] if warning else [])
 
 
-def test_card_of_a_tuned_workload_has_the_baseline_that_was_asked_for():
+def test_card_of_a_tuned_workload_has_the_baseline_that_was_asked_for(no_plots):
     def tried(factor, storage):
         return runs("sgx", times(factor), config=storage, changed={"storage": storage})
 
@@ -161,8 +189,7 @@ def test_card_of_a_tuned_workload_has_the_baseline_that_was_asked_for():
     tuning = json.loads((SAMPLE / "tune" / "tuning.json").read_text())
     tuning |= {"app": template("sgx")["app"], "baseline": "trusted", "slowdown": [6, 6]}
     write("o/tuning.json", json.dumps(tuning))
-    exitcost("report", "o")
-    assert re.search(r"(?m)^- \*\*.*storage=trusted: 6.00x", Path("o/report/report.md").read_text())
+    assert re.search(r"(?m)^## .*: 6.00x", report_of("o"))
 
 
 @pytest.mark.parametrize("damage", [{"wall_s": "slow"}, {"wall_s": None}, {"facts": 3}])
@@ -170,3 +197,122 @@ def test_damaged_line_is_named_and_is_no_regression(damage):
     save("old", runs("sgx", STEADY))
     save("new", runs("native", STEADY), runs("sgx", STEADY, **damage))
     assert "line 6: this run is damaged" in refusal("compare", "old", "new")
+
+
+def test_report_opens_with_the_terminals_answer_and_its_figures_add_up(no_plots):
+    rows = load_summaries(save("o", *stored_runs(slower=4)))
+    said, page = headline(rows[1], rows), report_of("o")
+    opening, _, why = page.partition("## Why")
+    for sentence in (said.speed, said.times, said.evidence, said.output, said.cause):
+        assert sentence and sentence in opening
+    lines = re.findall(r"(?m)^\| .* \| ([\d.]+) s \| (\d+)% \|$", why)
+    (*seconds, total), (*shares, whole) = (
+        [float(x) for x in each] for each in zip(*lines, strict=True)
+    )
+    assert (sum(seconds), sum(shares), whole) == (pytest.approx(total), 100, 100)
+    assert total / seconds[0] == pytest.approx(said.slowdown, abs=0.01)
+    assert seconds[0] == pytest.approx(said.native_s, abs=0.005)
+    assert f"{shares[1]:.0f}% of the time" in said.cause
+
+
+@given(st.lists(st.floats(-1e4, 1e6), min_size=1, max_size=14))
+def test_rounding_keeps_the_sum_and_moves_no_value_by_more_than_one(values):
+    rounded = rounded_to_sum(values)
+    assert sum(rounded) == round(sum(values))
+    assert all(abs(a - b) <= 1 for a, b in zip(rounded, values, strict=True))
+
+
+def test_rounding_spares_the_two_values_that_the_answer_quotes():
+    assert rounded_to_sum([3.4, 62.45, 17.1, 17.05]) == [3, 62, 18, 17]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "words"),
+    [
+        (["emulated"], "No SGX hardware was used.** The figures rest on emulated runs."),
+        (["measured"], "These figures were measured on SGX hardware."),
+        (["measured", "emulated"], "Only the measured figures used SGX hardware."),
+        ([], "These results hold no SGX run."),
+    ],
+)
+def test_report_says_first_when_it_ran_and_whether_on_hardware(no_plots, kinds, words):
+    day = {"time": "2025-03-04T10:00:00+00:00"}
+    sgx = [runs("sgx", times(2), config=kind, evidence=kind, **day) for kind in kinds]
+    first = report_of(save("o", runs("native", STEADY, **day), *sgx)).splitlines()[2]
+    assert "from runs of 2025-03-04." in first and words in first
+
+
+def test_unprotected_storage_is_said_beside_every_figure_that_it_qualifies():
+    allowed = {"settings": template("sgx")["settings"] | {"storage": "allowed"}}
+    page = report_of(save("o", runs("native", STEADY), runs("sgx", times(2), **allowed)))
+    answer, results = page.partition("## Why")[0], page.partition("## Results")[2]
+    assert "files are unprotected" in answer and "files are unprotected" in results
+    assert "unprotected storage" in Path("o/report/slowdown.svg").read_text()
+
+
+def test_each_term_is_explained_once_under_the_part_where_it_first_appears(no_plots):
+    page = write_report([SAMPLE / "tune"], Path("page.html")).read_text().partition("<main>")[2]
+    explained = re.findall(r"<dt>(.*?):</dt>", page)
+    assert len(explained) == len(set(explained)) < len(TERMS)
+    for term in ("EEXIT", "AEX", "Exitless"):
+        between = page[page.index(term) : page.index(f"<dt>{term}:")]
+        assert not re.search("<h[23]", between), term
+
+
+@pytest.mark.parametrize("old", ["format-1", "format-2"])
+def test_an_old_tuning_shows_its_settings_and_none_of_its_files(no_plots, old):
+    folder = shutil.copytree(ROOT / "tests" / old / "tune", "o")
+    Path(folder, "manifests").mkdir(exist_ok=True)
+    for name in ("tuned.manifest.template", "tuned.diff", "manifests/a.manifest.template"):
+        write(Path(folder, name), '+loader.env.TOKEN = "SECRET"\n')
+    markdown, page = report_of(folder), Path("o/report/report.html").read_text()
+    assert "SECRET" not in markdown + page and "download=" not in page
+    assert re.search(r"-sgx.enclave_size = 1G\n +\+sgx.enclave_size = \d+M", markdown)
+    gain = re.search(r"from ([\d.]+)x to ([\d.]+)x.*That is ([\d.]+)x as fast", markdown)
+    before, after, speedup = map(float, gain.groups())
+    assert before / after == pytest.approx(speedup, rel=0.01)
+    assert f", tuned: {gain[2]}x" in markdown
+
+
+def test_a_target_of_unknown_owner_is_not_applied_to_two_workloads(no_plots):
+    def workload(name):
+        same = {"app": "sh", "command": f"sh {name}", "series": name}
+        yield from runs("native", STEADY, config=f"n{name}", **same)
+        yield from runs("sgx", times(2), config=f"s{name}", **same)
+
+    save("o", workload("a"))
+    write("o/targets.txt", "# exitcost targets, one to a line\nslowdown<=1.5\n")
+    assert report_of("o").count("**missed**") == 1
+    page = report_of(save("o", workload("a"), workload("b")))
+    assert "**missed**" not in page and "not judged" in page
+
+
+def service_sweep(app):
+    for n in (1, 2, 3):
+        same = {"app": app, "series": f"{app}{n}", "knobs": {"connections": n}}
+        yield from served("native", 5000 + n, config=f"n{app}{n}", **same)
+        yield from served("sgx", 1000 + n, config=f"s{app}{n}", **same)
+
+
+def test_a_load_curve_has_a_line_for_each_target_of_its_own_workload():
+    rows = summaries(service_sweep("a"), service_sweep("b"))
+    targets = [Target.parse("throughput>=20k"), Target.parse("p99<=2ms")]
+    drawn = figures(rows, (), judge_all(targets, [row for row in rows if row.app == "a"]))
+    own, other = (next(drawn)[1].axes[0] for _ in range(2))
+    lines = {line.get_label(): line for line in own.lines}
+    assert set(lines["target: throughput>=20k"].get_xdata()) == {20_000}
+    assert set(lines["target: p99<=2ms"].get_ydata()) == {2}
+    assert own.get_xlim()[1] > 20_000 and own.get_ylim()[0] < 2
+    assert not any("target" in line.get_label() for line in other.lines)
+
+
+def test_no_label_of_a_plot_is_cut_off_or_covers_another():
+    rows = summaries(service_sweep("a_long_name_" * 8), service_sweep("b"))
+    for name, figure in figures(rows, (), []):
+        with style.styled():
+            style.fix_layout(figure)
+        labels = [each for each in figure.findobj(Annotation) if each.get_visible()]
+        boxes = [label.get_window_extent() for label in labels]
+        assert not any(a.overlaps(b) for a, b in combinations(boxes, 2)), name
+        drawn = figure.get_tightbbox()
+        assert drawn.x0 >= 0 and drawn.x1 <= style.WIDTH, name

@@ -201,7 +201,7 @@ def test_report_leads_with_throughput_shows_targets_and_draws_the_load_curve():
     keep_targets(Path(save("o", at(1), at(2))), ["throughput>=1500"])
     exitcost("report", "o")
     page = Path("o/report/report.md").read_text()
-    assert "(connections=2): 2,000 requests/s, p99 10 ms**" in page
+    assert "It serves 2,000 requests a second" in page and "at most 10 ms" in page
     assert "**met**" in page and "**missed**" in page
     assert "p99 against throughput, by connections" in Path("o/report/load-1.svg").read_text()
 

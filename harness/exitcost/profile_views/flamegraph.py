@@ -1,5 +1,10 @@
-"""Writes a profile's flame graphs: an offline page, an SVG, and folded stacks for other tools."""
+"""Writes a profile's flame graphs: an offline page, an SVG, and folded stacks for other tools.
 
+The page's viewer is our own. speedscope and d3-flame-graph are published on npm, and exitcost
+installs with pip alone. The folded files open in either.
+"""
+
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,6 +19,8 @@ from exitcost.reporting.tables import seconds
 from exitcost.results.profiles import PAGE, PICTURE
 from exitcost.support.files import replace_file
 
+STACKS = "stacks.json"
+"""The report draws its flame graph from this file, so that it always has the newest viewer."""
 MAX_STACKS = 5000
 """The page holds this many stacks for each measure. The folded files hold them all."""
 _WIDTH, _LETTER, _NARROWEST = 880, 6.7, 2
@@ -30,16 +37,10 @@ class Kind(StrEnum):
     CALL = auto()
     GRAMINE = auto()
     WORK = auto()
+    MERGED = auto()
+    """It stands for all the stacks that the page has no room for."""
 
 
-_LEGEND = {
-    Kind.PROCESS: ("process", "#d9d9d9"),
-    Kind.PROGRAM: ("the program", "#f5c15c"),
-    Kind.RUNTIME: ("libc and runtimes", "#f7eeb0"),
-    Kind.CALL: ("system call and file", "#9fdcc6"),
-    Kind.GRAMINE: ("Gramine", "#d3e8f7"),
-    Kind.WORK: ("the enclave's work", "#8cc8ef"),
-}
 _WORK = {Work.LIBRARY_OS: "library OS", Work.HOST_CALLS: "host calls", Work.STARTUP: "start-up"}
 
 
@@ -98,7 +99,7 @@ def _folded(weights: Mapping[Stack, int], label: str) -> str:
 
 
 def _largest(weights: Counter[Stack]) -> Counter[Stack]:
-    kept, rest = dict(weights.most_common(MAX_STACKS)), Box("[smaller stacks]", Kind.PROCESS)
+    kept, rest = dict(weights.most_common(MAX_STACKS)), Box("[smaller stacks]", Kind.MERGED)
     return _summed(weights.items(), lambda stack: stack if stack in kept else (stack[0], rest))
 
 
@@ -165,6 +166,8 @@ def write(
         ]
         for name, weights in measures.items()
     }
+    data = {"boxes": list(numbers), "stacks": shown, "show_runtimes": attribution.mode != Mode.SGX}
+    replace_file(folder / STACKS, json.dumps(data, separators=(",", ":")))
     panels = [
         (
             f"Time: {seconds(total / 1e6)}" if name == "time" else f"Exits: {total:,}",
@@ -177,9 +180,7 @@ def write(
         "title": _line(title or (sites[0].process if sites else "")),
         "label": label,
         "notes": [_line(note) for note in attribution.notes],
-        "plumbing": attribution.mode != Mode.SGX,
-        "legend": _LEGEND,
-        "data": {"boxes": list(numbers), "stacks": shown},
+        "data": data,
         "panels": panels,
         "width": _WIDTH,
         "clipped": _clipped,

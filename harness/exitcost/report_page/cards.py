@@ -1,104 +1,85 @@
-"""The answer for one workload, as the report leads with it."""
+"""The answer for one workload, with which the report opens, and the details behind it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from exitcost.advice.answers import Answer
-from exitcost.analysis.breakdown import PARTS, PREDICTED_PARTS, largest_cost
+from exitcost.advice.remedies import Advice
 from exitcost.analysis.scaling import Scaling
-from exitcost.analysis.summaries import siblings
 from exitcost.analysis.summary import Summary
-from exitcost.core.settings import describe
-from exitcost.core.terms import Mode
-from exitcost.reporting.tables import ratio, seconds, significant, title_of, tuning_verdict
-from exitcost.reporting.verdicts import figure_text, scaling_text
-from exitcost.results.tunings import TuningRecord
-from exitcost.verdicts.targets import Judged, predicted_figure
+from exitcost.emulation.emulator import NO_SECURITY
+from exitcost.report_page.costs import cost_table
+from exitcost.report_page.tuned import TunedResult
+from exitcost.reporting.headline import Headline, caveats, headline
+from exitcost.reporting.tables import Table, ratio, title_of
+from exitcost.reporting.verdicts import scaling_text, target_text
+from exitcost.verdicts.targets import Judged
 
 
 @dataclass(frozen=True)
 class Card:
-    """`detail` stands under the headline. A failed run has no `changes`, only its cause."""
+    """`figure` is the one figure that leads, and `sentences` are the answer in plain words."""
 
-    title: str
-    headline: str
-    detail: str
-    basis: str
-    why: str
+    headline: Headline
+    figure: str
+    sentences: list[str]
+    date: str
+    caveats: list[str]
     targets: list[tuple[str, str]]
-    """Each verdict, and the target with its figure."""
-    changes: list[str]
+    """Each verdict, and a sentence with its target and the figure that it was judged by."""
+    next_step: str
+    costs: Table | None
+    advice: list[Advice]
+    tuned: TunedResult | None
 
 
-def _p99(latency_s: float | None) -> str:
-    return f", p99 {seconds(latency_s)}" if latency_s else ""
+def unprotected(rows: Sequence[Summary]) -> list[str]:
+    """Say what these runs left unprotected. The top of the page already says it of the emulator."""
+    return [text for text in caveats(rows) if text != NO_SECURITY]
 
 
-def _headline(answer: Answer, scaling: Scaling | None) -> tuple[str, str]:
-    row = answer.row
-    slowdown = ratio(row.slowdown, row.slowdown_ci)
+def _figure(row: Summary, slowdown: float | None) -> str:
     if not row.ok:
-        return "flaky" if row.flaky else row.status, ""
-    if row.throughput:
-        natives = [n for n in siblings(row, answer.rows, Mode.NATIVE) if n.throughput]
-        natively = [
-            f"natively {significant(n.throughput or 0)}{_p99(n.p99_s)}" for n in natives[:1]
-        ]
-        return f"{significant(row.throughput)} requests/s{_p99(row.p99_s)}", "; ".join(
-            [f"{slowdown} slower", *natively]
-        )
-    if scaling:
-        return scaling_text(scaling), f"{slowdown} in all at this size"
-    return slowdown if row.slowdown else "no slowdown known", ""
+        return "flaky" if row.flaky else row.status
+    return ratio(slowdown) if slowdown else "no figure"
 
 
-def _with_prediction(row: Summary, headline: str, detail: str) -> tuple[str, str]:
-    """It takes the lead, and what was found on this host goes under it."""
-    if not (ahead := row.predicted):
-        return headline, detail
-    here = f"{row.evidence} here: " + "; ".join(filter(None, [headline, detail]))
-    slowdown = ratio(ahead.slowdown, ahead.range)
-    if not row.throughput:
-        return f"{slowdown} predicted", here
-    p99, _ = predicted_figure(row, "p99") or (None, None)
-    rate = f"{significant(1 / ahead.time_s)} requests/s{_p99(p99)}"
-    return f"{rate}, {slowdown} slower, predicted", here
+def _next_step(row: Summary, tuned: TunedResult | None) -> str:
+    if "its output is in" in (row.cause or ""):
+        return "Read what the failed run printed, in the file named above."
+    if not row.slowdown:
+        return ""
+    if row.estimate:
+        return "Run the same command with `exitcost profile` to see which code causes the cost."
+    if tuned:
+        return "Run `exitcost tune` again with `--production` to write a folder to ship."
+    return "Run the same command with `exitcost tune` to look for faster settings."
 
 
 def card(
     answer: Answer,
-    tuning: TuningRecord | None,
+    tuned: TunedResult | None,
     verdicts: Sequence[Judged],
     sizes: Sequence[Scaling],
 ) -> Card:
-    """With those of `verdicts` and `sizes` that belong to its row."""
-    row, parts = answer.row, answer.parts
-    why = (
-        row.cause or " ".join(row.warnings).rstrip(".") or "there is no native run to compare with"
-    )
-    if ahead := row.predicted:
-        cost, whole = largest_cost(ahead.parts), "a request's" if row.throughput else "its"
-        why = (
-            f"{ahead.parts[cost] / ahead.slowdown:.0%} of {whole} predicted "
-            f"{seconds(ahead.time_s)} goes to {PREDICTED_PARTS[cost]}"
-        )
-    elif parts and row.cost_s:
-        cost, whole = largest_cost(parts), "a request's" if row.throughput else "its"
-        why = (
-            f"{parts[cost] / row.cost_s:.0%} of {whole} {seconds(row.cost_s)} goes to {PARTS[cost]}"
-        )
-        if row.as_on_hardware:
-            why += f" ({row.parts_basis})"
-    changes = [f"{item.title}: {item.sign}. {item.action}" for item in answer.advice]
-    changes = [tuning_verdict(tuning), *changes] if tuning else changes
-    untuned = ["The counts call for no change to the program. exitcost tune tries the settings."]
-    caveats = (ahead.notes if ahead else []) + row.warnings
-    scaling = next((item for item in sizes if row.config in item.configs), None)
+    """Make a workload's card, with those of `verdicts` and `sizes` that belong to its rows."""
+    row, said = answer.row, headline(answer.row, answer.rows)
+    sentences = [said.speed, said.times, said.evidence, said.output, said.cause]
+    if scaling := next((item for item in sizes if row.config in item.configs), None):
+        growth = scaling_text(scaling, row.runs)
+        sentences.append(f"As {scaling.knob} grows, it takes {growth}, {row.basis} on this host.")
+    if tuned and tuned.row == row:
+        said = replace(said, title=f"{title_of(row)}, tuned")
+    own = [each for each in verdicts if each.config == row.config]
     return Card(
-        f"{title_of(row)}, {describe(row.changed)}" if row.changed else title_of(row),
-        *_with_prediction(row, *_headline(answer, scaling)),
-        f"predicted from {row.basis}" if ahead else row.basis,
-        why,
-        [(v.verdict, f"{v.target}: {figure_text(v)}") for v in verdicts if v.config == row.config],
-        (changes or untuned) + [w for w in caveats if w not in why] if parts else [],
+        headline=said,
+        figure=_figure(row, said.slowdown),
+        sentences=list(filter(None, sentences)),
+        date=row.last_run[:10],
+        caveats=unprotected([row]) + (tuned.limits if tuned else []),
+        targets=[(each.verdict, target_text(each, row.runs)) for each in own],
+        next_step=_next_step(row, tuned),
+        costs=cost_table(row, answer.parts),
+        advice=answer.advice,
+        tuned=tuned,
     )

@@ -4,12 +4,15 @@ import re
 from collections.abc import Mapping
 
 import jinja2
+from markupsafe import Markup
 
 from exitcost.reporting import tables
 
 
 def markdown_text(text: object) -> str:
-    """Escape the characters that Markdown would take for markup."""
+    """Escape the characters that Markdown would take for markup, unless the text is `safe`."""
+    if isinstance(text, Markup):
+        return text
     plain = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;")
     return re.sub(r"[\\`*|#]|\](?=[(\[:])|(?<!\w)_|_(?!\w)", r"\\\g<0>", plain)
 

@@ -49,7 +49,7 @@ def _slowest(
 
 
 def _height(labels: Sequence[str]) -> float:
-    return 1.7 + sum(0.13 + 0.13 * len(label.splitlines()) for label in labels)
+    return 1.9 + sum(0.13 + 0.13 * len(label.splitlines()) for label in labels)
 
 
 @style.styled()
@@ -91,14 +91,14 @@ def slowdown_plot(rows: Sequence[Summary], asked: Container[str | None] = ()) ->
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(
         xscale="log",
-        xlabel="time over native time (bars: 95% interval, or an estimate's range)",
+        xlabel="time over native time\n(bars: 95% interval, or an estimate's range)",
         ylim=(-0.6, len(shown) - 0.4),
     )
     axes.margins(x=0.1)
     axes.set_yticks(range(len(shown)), labels)
     style.plain_log_ticks(axes.xaxis, "x")
     axes.grid()
-    figure.legend(loc="outside lower center", ncols=2)
+    style.add_legend(figure, 2)
     return figure
 
 
@@ -133,10 +133,10 @@ def breakdown_plot(rows: Sequence[Summary], asked: Container[str | None] = ()) -
     axes.set(
         xlim=(0, 100),
         ylim=(-0.6, len(shown) - 0.4),
-        xlabel="share of the time under gramine-sgx (%), and slowdown",
+        xlabel="share of the time under gramine-sgx (%),\nand the slowdown",
     )
     axes.set_yticks(range(len(shown)), labels)
-    figure.legend(loc="outside lower center", ncols=4)
+    style.add_legend(figure, 4)
     return figure
 
 
@@ -177,5 +177,5 @@ def exits_plot(rows: Sequence[Summary]) -> Figure | None:
         axes.grid()
     panels[0].set_ylabel("time added to native (s)")
     style.plain_log_ticks(panels[0].yaxis)
-    figure.legend(loc="outside lower center", ncols=2)
+    style.add_legend(figure, 2)
     return figure

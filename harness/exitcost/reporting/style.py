@@ -1,5 +1,6 @@
 """What all plots share: fonts, colours, and the label that says what they rest on."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,9 +9,12 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.transforms import BboxBase
 
 from exitcost.analysis.summary import Summary
+from exitcost.core.settings import Storage
 from exitcost.core.terms import Mode
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
@@ -49,7 +53,10 @@ def new_figure(title: str, rows: Sequence[Summary], height: float, parts: bool =
     """Make an empty figure whose title says what `rows` rest on, or their breakdown if `parts`."""
     figure = Figure(figsize=(WIDTH, height), dpi=150, layout="constrained")
     bases = dict.fromkeys(r.parts_basis if parts else r.basis for r in rows if r.mode == Mode.SGX)
-    figure.suptitle(f"{title}\nSGX figures: {'; '.join(bases) or 'none'}", fontsize=10)
+    label = f"SGX figures: {'; '.join(bases) or 'none'}"
+    if any(row.mode == Mode.SGX and row.settings.storage == Storage.ALLOWED for row in rows):
+        label += "; includes runs with unprotected storage"
+    figure.suptitle("\n".join(textwrap.fill(line, 84) for line in (title, label)), fontsize=10)
     return figure
 
 
@@ -74,3 +81,33 @@ def name_point(
 ) -> None:
     """Put a label beside a point. The offset is in typographic points."""
     axes.annotate(text, point, offset, textcoords="offset points", **font)
+
+
+def _move_to_free_place(label: Annotation, taken: list[BboxBase], bounds: BboxBase) -> None:
+    """Try each corner of the label's point, and leave the label out if no corner is free."""
+    x, y = label.xyann
+    box = label.get_window_extent()
+    points_per_pixel = 72 / label.figure.dpi
+    left, below = -x - box.width * points_per_pixel, -y - box.height * points_per_pixel
+    for label.xyann in ((x, y), (x, below), (left, y), (left, below)):
+        box = label.get_window_extent()
+        if not box.count_overlaps(taken) and bounds.x0 <= box.x0 and box.x1 <= bounds.x1:
+            taken.append(box)
+            return
+    label.set_visible(False)
+
+
+def fix_layout(figure: Figure) -> None:
+    """Lay a finished figure out once and for all, with no label on top of another."""
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    taken: list[BboxBase] = []
+    for label in figure.findobj(Annotation):
+        _move_to_free_place(label, taken, figure.bbox)
+
+
+def add_legend(figure: Figure, most_columns: int) -> None:
+    """Put the legend under the plot, in as many columns as its longest label leaves room for."""
+    labels = [label for axes in figure.axes for label in axes.get_legend_handles_labels()[1]]
+    columns = 120 // (10 + max(map(len, labels), default=0))
+    figure.legend(loc="outside lower center", ncols=max(1, min(most_columns, columns)))

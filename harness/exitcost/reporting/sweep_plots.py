@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
@@ -14,6 +15,7 @@ from exitcost.core.terms import Mode
 from exitcost.reporting import style
 from exitcost.reporting.tables import ratio, significant, title_of
 from exitcost.support.sizes import PAGE, format_size
+from exitcost.verdicts.targets import Target, predicted_figure
 
 _MAX_CELLS = 12
 
@@ -60,7 +62,7 @@ def heat_map(rows: Sequence[Summary]) -> Figure | None:
     name = columns[0].partition("=")[0]
     axes.set_xticks(range(len(columns)), [column.partition("=")[2] for column in columns])
     axes.set_yticks(range(len(lines)), [style.shortened(line) for line in lines])
-    axes.set_xlabel(f"{name} (darker is slower; brackets: 95% interval)")
+    axes.set_xlabel(f"{name} (more blue is slower; brackets: 95% interval)")
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
     return figure
@@ -95,7 +97,7 @@ def exitless_plot(rows: Sequence[Summary]) -> Figure | None:
         axes.set(xlabel="RPC threads", ylabel=label, ylim=(0, axes.get_ylim()[1] * 1.05))
         axes.grid()
     if any(lines):
-        figure.legend(loc="outside lower center", ncols=3)
+        style.add_legend(figure, 3)
     return figure
 
 
@@ -156,28 +158,59 @@ def metric_plot(native: Summary, sgx: Summary) -> Figure | None:
         axes.set_xticks([], minor=True)
         style.plain_log_ticks(axes.yaxis)
         axes.grid()
-    figure.legend(loc="outside lower center", ncols=4)
+    style.add_legend(figure, 4)
     return figure
 
 
+def _predicted_points(line: Sequence[Summary]) -> list[tuple[float, float]]:
+    """Return the predicted throughput and p99 in milliseconds, or nothing if a row lacks them."""
+    points = []
+    for row in line:
+        rate, p99 = predicted_figure(row, "throughput"), predicted_figure(row, "p99")
+        if not (rate and p99):
+            return []
+        points.append((rate[0] or 0, 1000 * (p99[0] or 0)))
+    return points
+
+
+def _draw_target(axes: Axes, target: Target) -> None:
+    label = f"target: {target.text}"
+    if target.figure == "throughput" and target.limit:
+        axes.axvline(target.limit, color="black", linewidth=1, linestyle=":", label=label)
+    if target.figure == "p99" and target.limit:
+        axes.axhline(1000 * target.limit, color="black", linewidth=1, linestyle="-.", label=label)
+
+
 @style.styled()
-def load_curve(knob: str, lines: Sequence[Sequence[Summary]]) -> Figure:
-    """Plot a server's latency against its throughput, with the knob's value at each point."""
+def load_curve(
+    knob: str, lines: Sequence[Sequence[Summary]], targets: Sequence[str] = ()
+) -> Figure:
+    """Plot a server's latency against its throughput, with the knob's value at each point.
+
+    Targets are judged by the prediction where there is one, so that is drawn as well.
+    """
     title = f"{style.shortened(lines[0][0].app)}: p99 against throughput, by {knob}"
-    figure = style.new_figure(title, [line[0] for line in lines], 4.2)
+    figure = style.new_figure(title, [line[0] for line in lines], 4.4)
     axes = figure.subplots()
     for number, line in enumerate(lines):
         first, look = line[0], number % len(style.COLOURS)
         colour = style.GREY if first.mode == Mode.NATIVE else style.COLOURS[look]
-        points = [(row.throughput or 0, 1000 * (row.p99_s or 0)) for row in line]
-        label = f"{first.label}{' (Exitless)' if first.rpc_threads else ''}, {first.basis}"
-        axes.plot(*zip(*points, strict=True), marker=style.MARKERS[look], color=colour, label=label)
-        for row, point in zip(line, points, strict=True):
-            style.name_point(axes, str(row.knobs[knob]), point, color=colour, fontsize=7)
+        name = style.shortened(first.label, 60) + (" (Exitless)" if first.rpc_threads else "")
+        here = [(row.throughput or 0, 1000 * (row.p99_s or 0)) for row in line]
+        curves = [(here, "-", first.basis)]
+        if first.predicted and (predicted := _predicted_points(line)):
+            curves.append((predicted, "--", f"predicted for {first.predicted.machine}"))
+        for points, dashes, basis in curves:
+            shape = dashes + style.MARKERS[look]
+            axes.plot(*zip(*points, strict=True), shape, color=colour, label=f"{name}, {basis}")
+            for row, point in zip(line, points, strict=True):
+                style.name_point(axes, str(row.knobs[knob]), point, color=colour, fontsize=7)
     axes.set(xscale="log", yscale="log", xlabel="throughput (requests a second)", ylabel="p99 (ms)")
+    for text in targets:
+        _draw_target(axes, Target.parse(text))
     axes.margins(0.08)
     for axis in (axes.xaxis, axes.yaxis):
         style.plain_log_ticks(axis)
     axes.grid()
-    figure.legend(loc="outside lower center", ncols=2)
+    style.add_legend(figure, 2)
     return figure
