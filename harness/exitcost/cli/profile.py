@@ -38,14 +38,14 @@ def _leaders(document: dict[str, Any]) -> list[str]:
 @parameters.gathered
 def profile(arguments: Arguments, perf: bool) -> None:
     """Show which stage, file and function causes the cost, with a flame graph."""
+    from exitcost.analysis.summary import Summary
     from exitcost.cli.arguments import options_from, perform, request_from
     from exitcost.cli.console import Terminal
     from exitcost.cli.layout import unbroken
     from exitcost.cli.next_step import on_same_program
-    from exitcost.core.terms import Evidence
-    from exitcost.emulation.emulator import NO_SECURITY
     from exitcost.experiments.profile_job import ProfileJob
     from exitcost.profile_views.output import ProfileOutput
+    from exitcost.reporting.headline import caveats
     from exitcost.results.profiles import PAGE
 
     with Terminal() as terminal:
@@ -64,8 +64,7 @@ def profile(arguments: Arguments, perf: bool) -> None:
     terminal.say(output.headline, "bold")
     terminal.say("\n".join(_leaders(document)))
     terminal.advice(output.advice if arguments.verbose else output.advice[:1])
-    if done.attribution.evidence == Evidence.EMULATED:
-        terminal.points([NO_SECURITY], "yellow")
+    terminal.points(caveats([Summary.model_validate(done.configuration)]), "yellow")
     if arguments.verbose:
         for table in output.tables():
             terminal.table(table)
