@@ -176,6 +176,13 @@ def test_the_next_command_holds_no_value_of_a_variable():
     assert pasted(text, PIN="a b") == ["tune", "--set", "loader.env.PIN=a b", *TRUE]
 
 
+def test_advice_that_the_first_piece_refers_to_is_shown_too():
+    rows = load_summaries(SAMPLE / "sweep")
+    text = printed_for(rows, "sweep", *TRUE)
+    title = re.search(r'under "(.+?)"', text)[1]
+    assert f"\n{title}: " in text
+
+
 def test_a_sweep_leads_with_its_best_point_and_shows_a_point_that_failed():
     def point(size, times, **fields):
         return runs("sgx", times, config=size, changed={"sgx.enclave_size": size}, **fields)

@@ -109,7 +109,7 @@ def stats(logs: tuple[Path, ...], verbose: bool, as_json: bool) -> int:
             terminal.say(f"{unbroken(name)}: {log.reason}", "yellow")
         if log.partial:
             terminal.say(f"{unbroken(name)} is cut short, so its totals may be too low.", "yellow")
-    terminal.advice(advice)
+    terminal.advice(advice, every=True)
     if verbose:
         if len(logs) > 1:
             named.append(("total", total))

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
@@ -92,8 +92,12 @@ class Terminal:
             if note not in self._listed:
                 self.say(note)
 
-    def advice(self, items: Iterable["Advice"]) -> None:
-        """Print each piece of advice after an empty line, with the sign that called for it."""
+    def advice(self, items: Sequence["Advice"], *, every: bool) -> None:
+        """Print every piece of advice, or only the first and the one that it refers to."""
+        if items and not every:
+            named = [item for item in items[1:] if f'"{item.title}"' in items[0].action]
+            named.sort(key=lambda item: item.saving_s or 0, reverse=True)
+            items = [items[0], *named[:1]]
         for item in items:
             self.say(f"\n{item.title}: {item.sign}, {item.evidence}.")
             self.say(f"  {item.action}")

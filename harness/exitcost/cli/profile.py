@@ -24,6 +24,8 @@ def _leaders(document: dict[str, Any]) -> list[str]:
         name = WORKS[Work(top["name"])] if kind == "work" else top["name"]
         noun = {"work": "kind of work", "process": "stage"}.get(kind, kind)
         lines.append(f"The costliest {noun}, with {top['share']:.0%} of the time, is {name}.")
+    if (idle := 1 - sum(entry["share"] for entry in document["by_work"])) > 0.5:
+        lines.append(f"For {idle:.0%} of the time it did not run, but waited.")
     return lines
 
 
@@ -63,7 +65,7 @@ def profile(arguments: Arguments, perf: bool) -> None:
         return
     terminal.say(output.headline, "bold")
     terminal.say("\n".join(_leaders(document)))
-    terminal.advice(output.advice if arguments.verbose else output.advice[:1])
+    terminal.advice(output.advice, every=arguments.verbose)
     terminal.points(caveats([Summary.model_validate(done.configuration)]), "yellow")
     if arguments.verbose:
         for table in output.tables():

@@ -134,17 +134,17 @@ def _show_details(terminal: Terminal, rows: Sequence[Summary], *, cpu: bool) -> 
 
 
 def _show_advice(terminal: Terminal, lead: Summary, rows: Sequence[Summary], verbose: bool) -> None:
-    """Print the first advice for the leading row, or with --verbose all of it for every row."""
+    """Print the main advice for the leading row, or with --verbose all of it for every row."""
     items = advise(lead, rows)
     if not verbose:
-        terminal.advice(items[:1])
+        terminal.advice(items, every=False)
         return
     by_id = {item.id: item for item in items}
     for group in by_workload(rows):
         for row in group:
             for item in advise(row, group):
                 by_id.setdefault(item.id, item)
-    terminal.advice(by_id.values())
+    terminal.advice(list(by_id.values()), every=True)
 
 
 def _print_json(

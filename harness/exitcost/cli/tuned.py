@@ -68,8 +68,7 @@ def show_tuning(
         terminal.say(f"Before tuning it took {slowdown} the native time, {before.basis}. Now:")
     show_headline(terminal, answer)
     show_targets(terminal, verdicts, tuning.rows)
-    advice = advise(row, tuning.rows)
-    terminal.advice(advice if arguments.verbose else advice[:1])
+    terminal.advice(advise(row, tuning.rows), every=arguments.verbose)
     terminal.points([*caveats([row]), *before.warnings, *answer.warnings], "yellow")
     if arguments.verbose:
         terminal.table(tables.results_table(tuning.rows, cpu=True))
