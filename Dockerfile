@@ -16,7 +16,7 @@ ARG EXITCOST_GRAMINE_REPOSITORY
 RUN export DEBIAN_FRONTEND=noninteractive PIP_NO_CACHE_DIR=1 \
     && /opt/exitcost/harness/packages.sh install ca-certificates \
     && /opt/exitcost/harness/setup.sh run \
-    && exitcost install-gramine \
+    && exitcost install-gramine --system \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -m 1777 /cache /work
 

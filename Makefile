@@ -56,7 +56,7 @@ hardware-check: setup ## On an SGX machine: its profile, and the error of predic
 	@harness/setup.sh run redis
 	@$(EXITCOST) hardware-check $(COMMON)
 
-install-gramine: setup ## Install Gramine's binary package
+install-gramine: setup ## Fetch Gramine's binary package, with no need for root
 	@$(EXITCOST) install-gramine $(ARGS)
 
 lint:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Sets up a checkout for `make`: distribution packages and .venv.
+# Sets up a checkout for `make`: distribution packages, .venv and Gramine.
 # Usage: setup.sh run|study|notebook|test|ci [APP]. It says nothing when there is nothing to do.
 set -eu
 cd "$(dirname "$0")/.."
@@ -106,4 +106,8 @@ esac
 if [ -n "$app" ]; then
     missing=$(.venv/bin/exitcost packages -- "$app" | sed 's/^/ /')
     install_missing
+fi
+# Only a target that measures something needs Gramine. The tests never fetch it.
+if [ "$purpose" = study ] || { [ "$purpose" = run ] && [ -n "$app" ]; }; then
+    command -v gramine-sgx >/dev/null || .venv/bin/exitcost install-gramine --link-into .venv/bin
 fi

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 import exitcost
-from exitcost.host.gramine import find_gramine
+from exitcost.host.gramine import find_gramine, unpacked_folder
 from exitcost.host.machine import madagascar_bin
 from exitcost.isolation.view import isolation_problem
 from helpers import FORK_SERVER
@@ -66,6 +66,10 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EXITCOST_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
         patch.delenv("EXITCOST_DEBUG_GRAMINE", raising=False)
+        # No test fetches Gramine. One that the user has unpacked is found by PATH alone.
+        patch.setenv("EXITCOST_GRAMINE_REPOSITORY", f"file://{folder}/no-repository")
+        patch.setenv("PATH", f"{os.environ['PATH']}:{unpacked_folder()}/bin")
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield folder
 
 

@@ -32,7 +32,8 @@ class ForkServer:
         return (
             options.keys() <= {"cwd"}
             and all(
-                name.startswith(("EXITCOST_", "PYTEST_", "PATH", "RSFROOT")) for name in changed
+                name.startswith(("EXITCOST_", "PYTEST_", "PATH", "RSFROOT", "XDG_DATA_HOME"))
+                for name in changed
             )
             and threading.current_thread() is threading.main_thread()  # it runs one at a time
         )

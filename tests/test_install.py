@@ -1,23 +1,16 @@
-"""Installing exitcost, and Gramine's package."""
+"""Installing exitcost. test_gramine_package.py covers installing Gramine."""
 
 import json
 import os
-import platform
-import shutil
 import subprocess
 import sys
 import sysconfig
-import tempfile
-import threading
-from contextlib import contextmanager
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 
 import exitcost as api
-from helpers import ROOT, exitcost, refusal, write
+from helpers import ROOT, exitcost
 
 
 def sh(command, **options):
@@ -45,6 +38,7 @@ def test_wheel_holds_all_that_a_run_needs(tmp_path):
         f"{command} report o", env=env
     )
     assert Path("site/exitcost/data/harness/c/enclave/stdio/bigbuffers.c").exists()
+    assert Path("site/exitcost/data/harness/packages.sh").exists()
 
 
 def test_help_imports_nothing_heavy():
@@ -93,78 +87,3 @@ def test_makefile_passes_its_variables_on():
         )
     )
     assert "--mode native,direct " in sh(f"make -n -C '{ROOT}' run APP=redis")
-
-
-@pytest.fixture
-def repository():
-    """A signed apt repository. Gramine's package cannot be had offline, so it holds a stand-in."""
-    codename = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o755)
-        for path in (
-            "package/DEBIAN",
-            "package/usr/bin",
-            f"repo/dists/{codename}/main/binary-amd64",
-        ):
-            (folder / path).mkdir(parents=True)
-        write(
-            folder / "package/DEBIAN/control",
-            "Package: gramine\nVersion: 1.9\nArchitecture: amd64\nMaintainer: "
-            "tests\nDescription: stand-in\n",
-        )
-        write(folder / "package/usr/bin/gramine-sgx", "#!/bin/sh\n", 0o755)
-        sh(
-            f"""set -e; export GNUPGHOME=$PWD/gpg; mkdir -m 700 gpg; trap 'gpgconf --kill all' EXIT
-            gpg --batch --passphrase '' --quick-generate-key tests ed25519 sign
-            dpkg-deb --build package repo/gramine.deb; cd repo
-            gpg --export > gramine-keyring-{codename}.gpg
-            apt-ftparchive packages . > dists/{codename}/main/binary-amd64/Packages
-            cd dists/{codename}
-            apt-ftparchive -o APT::FTPArchive::Release::Codename={codename} release . > ../../plain
-            mv ../../plain Release; gpg --clearsign < Release > InRelease""",
-            cwd=folder,
-        )
-        yield folder
-
-
-@contextmanager
-def serving_files(folder):
-    handler = partial(SimpleHTTPRequestHandler, directory=folder)
-    with HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-@pytest.mark.needs("apt-get", "apt-ftparchive", "gpg")
-@pytest.mark.skipif(os.geteuid() != 0, reason="apt needs root")
-def test_gramine_is_installed_from_a_signed_repository(repository, no_gramine):
-    root = repository / "root"
-    for path in (
-        "etc/apt/apt.conf.d",
-        "var/lib/apt/lists/partial",
-        "var/cache/apt/archives/partial",
-        "var/lib/dpkg",
-        "var/log/apt",
-    ):
-        (root / path).mkdir(parents=True)
-    (root / "var/lib/dpkg/status").touch()
-    config = write(
-        repository / "apt.conf",
-        f'Dir "{root}/"; Dir::State::status "{root}/var/lib/dpkg/status"; '
-        f'DPkg::Options:: "--root={root}"; APT::Sandbox::User "root";',
-    )
-    env = no_gramine | {"APT_CONFIG": str(config)}
-    assert "Install it by hand" in refusal(
-        "install-gramine", "--repository", f"file://{repository}/none", env=env
-    )
-    (repository / "repo/dists").rename(repository / "dists")
-    with serving_files(repository / "repo") as url:
-        assert "has no package for" in refusal("install-gramine", "--repository", url, env=env)
-    assert not (root / "etc/apt/sources.list.d").exists()
-    (repository / "dists").rename(repository / "repo/dists")
-    done = exitcost("install-gramine", "--repository", f"file://{repository}/repo", env=env)
-    assert "apt-get install" in done.stderr and shutil.which("gramine-sgx", path=root / "usr/bin")

@@ -155,7 +155,7 @@ def test_doctor_says_what_usable_hardware_lacks(described, lacks):
 
 
 def test_doctor_offers_gramines_package_only_where_there_is_one():
-    fixes = [missing_gramine(machine(LAPTOP, distribution=d)).fix for d in ("jammy", "trixie")]
+    fixes = [missing_gramine(machine(LAPTOP, distribution=d)).fix for d in ("jammy", "")]
     assert fixes[0].startswith("Run `exitcost install-gramine`") and "Dockerfile" in fixes[1]
 
 

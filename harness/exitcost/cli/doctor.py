@@ -27,7 +27,7 @@ from exitcost.workloads.catalog import (
     missing_programs,
 )
 
-_PACKAGED_FOR = ("bullseye", "bookworm", "jammy", "noble")
+_PACKAGED_FOR = ("bullseye", "bookworm", "trixie", "jammy", "noble")
 
 _MEANINGS = {
     Evidence.MEASURED: "programs run on this machine's SGX hardware",

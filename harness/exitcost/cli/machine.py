@@ -2,9 +2,9 @@
 
 import json
 import os
-import shutil
 import signal
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import click
@@ -46,12 +46,15 @@ def emulate(profile: str | None, counts: Path | None, trap: bool, command: tuple
     from exitcost.emulation.counts import counter_warnings, summarise_counters
     from exitcost.emulation.emulator import NO_SECURITY
     from exitcost.emulation.passthrough import emulate as run_emulated
+    from exitcost.host.gramine import unpacked_folder
     from exitcost.model.machine_profile import DEFAULT_PROFILE, load_machine_profile
 
     hardware = load_machine_profile(profile or DEFAULT_PROFILE)
     if counts:
         _check_counts_file(counts)
     _tell(f"exitcost: {NO_SECURITY} Profile: {hardware.name}.")
+    if (own_gramine := unpacked_folder() / "bin").exists():
+        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{own_gramine}"
     status, raw = run_emulated(command, hardware, always_trap=trap)
     warnings = counter_warnings(raw)
     totals = summarise_counters(raw).to_json()
@@ -152,16 +155,17 @@ def clean() -> None:
     metavar="URL",
     help="A mirror of Gramine's apt repository.",
 )
-def install_gramine(repository: str | None) -> None:
-    """Install Gramine's binary package on Debian or Ubuntu."""
+@click.option("--system", is_flag=True, help="Install it for every user with apt, as root.")
+@click.option("--link-into", type=parameters.PATH, hidden=True)
+def install_gramine(repository: str | None, system: bool, link_into: Path | None) -> None:
+    """Fetch Gramine's binary package on Debian or Ubuntu, with no need for root."""
     from exitcost.host import install
 
-    if found := shutil.which("gramine-sgx"):
-        click.echo(f"Gramine is installed already: {found}.", err=True)
+    url, say = repository or install.REPOSITORY, partial(click.echo, err=True)
+    if link_into:  # as harness/setup.sh asks
+        install.set_up(url, link_into, say)
     else:
-        install.install_gramine(
-            repository or install.REPOSITORY, lambda text: click.echo(text, err=True)
-        )
+        install.install_gramine(url, say, system=system)
 
 
 @click.command()

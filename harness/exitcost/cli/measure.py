@@ -17,12 +17,13 @@ def _offer_gramine(arguments: Arguments) -> None:
     from exitcost.cli.machine import install_gramine
     from exitcost.errors import ExitcostError
     from exitcost.host.gramine import find_gramine
+    from exitcost.host.install import failed_before
 
     here = not (arguments.host or arguments.slurm or arguments.as_json)
     wanted = arguments.sgx != "estimate" and arguments.mode != "native"
     if not (here and wanted and sys.stdin.isatty() and sys.stderr.isatty()) or find_gramine():
         return
-    if click.confirm("Gramine is not installed. Install its makers' package with apt?", err=True):
+    if not failed_before() and click.confirm("Gramine is missing. Fetch its package?", err=True):
         try:
             with install_gramine.make_context("install-gramine", []) as context:
                 install_gramine.invoke(context)

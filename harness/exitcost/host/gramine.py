@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from exitcost.core.identity import gramine_key
 from exitcost.errors import ExitcostError
+from exitcost.host.survey import distribution
 from exitcost.support.elf import first_bytes
 
 INSTALL_PAGE = "https://gramine.readthedocs.io/en/stable/installation.html"
@@ -91,12 +93,28 @@ def gramine_from_wrapper(wrapper: Path) -> Gramine | None:
     script = first_bytes(wrapper, 16384).decode(errors="replace")
     match = re.search(r"^HOST_PAL_PATH=(.+)$", script, re.MULTILINE)
     folder = wrapper.resolve().parent
-    return Gramine(folder, Path(match[1]).parent, _version(script, folder)) if match else None
+    if not match:
+        return None
+    return Gramine(folder, Path(" ".join(shlex.split(match[1]))).parent, _version(script, folder))
+
+
+def data_folder() -> Path:
+    """Return our folder for what must last, unlike the cache."""
+    return Path(
+        os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "exitcost"
+    ).resolve()
+
+
+def unpacked_folder() -> Path:
+    """Return where this user's own Gramine goes. Machines of several releases may share a home."""
+    return data_folder() / f"gramine-{distribution()}"
 
 
 def find_gramine() -> Gramine | None:
-    """Return the installation on PATH."""
+    """Return the installation on PATH, or else the one that was unpacked for this user."""
+    own = unpacked_folder() / "bin"
     wrapper = shutil.which("gramine-sgx") or shutil.which("gramine-direct")
+    wrapper = wrapper or shutil.which("gramine-sgx", path=own)
     return gramine_from_wrapper(Path(wrapper)) if wrapper else None
 
 

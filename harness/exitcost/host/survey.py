@@ -48,7 +48,6 @@ class HostSurvey:
     kernel_epc_bytes: int = 0
     container: bool = False
     distribution: str = ""
-    """This is the release's code name, or that of the Ubuntu that it is built on."""
     can_fix_addresses: bool = True
     """The `personality` call may turn address randomisation off."""
 
@@ -141,7 +140,8 @@ def _can_fix_addresses() -> bool:
     return True
 
 
-def _distribution() -> str:
+def distribution() -> str:
+    """Return the release's code name, or that of the Ubuntu that it is built on."""
     try:
         release = platform.freedesktop_os_release()
     except OSError:
@@ -162,6 +162,6 @@ def read_machine() -> HostSurvey:
         kernel_epc_bytes=sum(int(read_text(node) or 0) for node in nodes),
         container=any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
         or "KUBERNETES_SERVICE_HOST" in os.environ,
-        distribution=_distribution(),
+        distribution=distribution(),
         can_fix_addresses=_can_fix_addresses(),
     )

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 import exitcost
 from exitcost.core.failure_log import FailureLog
 from exitcost.errors import ExitcostError
+from exitcost.host.gramine import data_folder
 from exitcost.model.machine_profile import MachineProfile
 from exitcost.options import Options, ProvisionalRows
 from exitcost.remote.tasks import KINDS, Task, answer_text
@@ -61,8 +62,7 @@ def _stop_when_caller_leaves() -> None:
 
 def _lasting_folder(out: Path) -> Path:
     """Return a folder for a manifest's helpers, which must outlive command and cache."""
-    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
-    return Path(data, "exitcost", f"{log_folder_name(out.name)}-{digest(out)[:8]}")
+    return data_folder() / f"{log_folder_name(out.name)}-{digest(out)[:8]}"
 
 
 def _work(request: WorkerRequest, task: Task[object], folder: Path) -> None:
