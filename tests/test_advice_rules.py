@@ -126,7 +126,7 @@ def test_advice_starts_with_the_largest_part_and_says_what_it_saves(name, eviden
     if first.saving_s is None:
         assert "Nothing is known to help" in first.action
     else:
-        assert 0 < first.saving_s <= first.part_s
+        assert 0 <= first.saving_s <= sum(parts.values()) - parts[Part.NATIVE]
         assert first.saving_share == pytest.approx(first.saving_s / sum(parts.values()))
         assert f"or {first.saving_share:.0%} of the time" in first.action
     sizes = [item.part_s for item in found if item.part]
@@ -143,12 +143,16 @@ def test_hashing_comes_before_small_writes_in_a_real_run_of_sfslice():
     assert 0.05 < writes.saving_share < 0.12 and "predicted for icelake" in writes.action
 
 
+def test_a_predicted_row_has_its_advice_when_the_native_row_is_not_shown():
+    rows = load_summaries(ROOT / "tests" / "format-2" / "run")
+    for answer in answers(rows):
+        assert answer.advice and advise(answer.row, [answer.row]) == answer.advice
+
+
 def test_saving_of_a_smaller_enclave_is_the_difference_between_the_two_rows():
     def at(size):
-        facts, counts = {"safe_size": 64 * MIB}, {"aex_by_cause": {}}
-        return rows_with(
-            facts=facts, counts=counts, settings={"sgx.enclave_size": size}, evidence="measured"
-        )
+        changes = {"facts": {"safe_size": 64 * MIB}, "counts": {"aex_by_cause": {}}, "wall_s": 3}
+        return rows_with(**changes, settings={"sgx.enclave_size": size}, evidence="measured")
 
     large, small = at("1G"), at("64M")
     before, after = (shown_parts(rows[1], rows)[Part.STARTUP] for rows in (large, small))

@@ -72,6 +72,10 @@ class AdviceInput:
         """Return the fraction of the run's time that a part takes."""
         return self.parts.get(part, 0) / sum(self.parts.values())
 
+    def share_with(self, part: Part, other: Part) -> float:
+        """Return two parts together as a multiple of the first, for a remedy that spares both."""
+        return 1 + max(0, self.parts[other]) / self.parts[part] if self.parts[part] > 0 else 1
+
     def matters(self, *parts: Part, share: float = 0.15) -> bool:
         """Return whether one of these parts is the largest cost, or takes this share."""
         return largest_cost(self.parts) in parts or max(map(self.share, parts)) >= share

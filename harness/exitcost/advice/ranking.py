@@ -86,6 +86,9 @@ def _worded(case: AdviceInput, remedy: Remedy, part: Part | None, finding: Findi
         item, part=part, part_s=part_s, base="predicted" if case.row.predicted else "here"
     )
     seconds = finding.share * part_s
+    if finding.bound and case.parts.get(Part.UNEXPLAINED, 0) < 0:
+        # Modelled parts overlap on several cores, so one alone can exceed all that SGX adds.
+        seconds = min(seconds, max(0, sum(case.parts.values()) - case.parts[Part.NATIVE]))
     figure = case.time_and_share(seconds)
     if not finding.bound:
         nothing = "Nothing" if case.takes_settings else "Beyond what tuning tries, nothing"

@@ -139,7 +139,8 @@ def large_mappings(case: AdviceInput) -> Finding | None:
         return None
     needed = min(settings.enclave_size, power_of_two(_needed_size(case)))
     sign = f"it maps {memory // MIB:,} MB, which takes an enclave of {format_size(needed)}"
-    return Finding(sign, max(0, needed - _SMALLEST_ENCLAVE) / settings.enclave_size)
+    smaller = max(0, needed - _SMALLEST_ENCLAVE) / settings.enclave_size
+    return Finding(sign, smaller * case.share_with(Part.STARTUP, Part.PAGING))
 
 
 @rule(
@@ -208,7 +209,10 @@ def request_exits(case: AdviceInput) -> Finding | None:
     more, messages = [], case.ocalls("send") + case.ocalls("recv")
     batched = messages > 0 and case.ocalls("recv") < requests / 2
     if not batched:
-        more.append(f"Let clients send {_BATCH} requests at a time, in a pipeline or a batch.")
+        more.append(
+            f"Let clients send {_BATCH} requests at a time, in a pipeline or a batch. The native "
+            "work then shrinks too, which is not counted here."
+        )
     if case.ocalls("accept") >= requests / 10:
         more.append("Keep connections open.")
     if case.ocalls("send") >= 1.5 * requests:
@@ -218,7 +222,7 @@ def request_exits(case: AdviceInput) -> Finding | None:
     only_messages = not batched and case.share_of_exits(messages) >= 0.9
     return Finding(
         f"{exits:,.1f} exits{detail} take {case.time(case.parts[Part.TRANSITIONS])}",
-        1 - 1 / _BATCH,
+        (1 - 1 / _BATCH) * case.share_with(Part.TRANSITIONS, Part.LIBRARY_OS),
         Bound.ABOUT if only_messages else Bound.AT_MOST,
         " ".join(more) or "Make fewer system calls for each request.",
     )

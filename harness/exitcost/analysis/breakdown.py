@@ -105,10 +105,9 @@ def breakdown(row: Summary, rows: Sequence[Summary]) -> Parts | None:
 
 def shown_parts(row: Summary, rows: Sequence[Summary]) -> Parts | None:
     """Return the breakdown that leads, in seconds: the predicted one if the row has that."""
-    parts = breakdown(row, rows)
-    if parts and (ahead := row.predicted):
+    if ahead := row.predicted:
         return {part: multiple * ahead.native_s for part, multiple in ahead.parts.items()}
-    return parts
+    return breakdown(row, rows)
 
 
 def largest_cost(parts: Parts) -> Part:

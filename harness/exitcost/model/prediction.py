@@ -60,6 +60,23 @@ class Prediction(FrozenModel):
         return f"predicted for {self.machine} from {self.basis} figures"
 
 
+def slowdown_beyond(whole: Prediction, start: Prediction) -> float:
+    """Return the slowdown of the work that `whole` does beyond a run that only starts and ends.
+
+    Gramine's time is taken from the clock in a short run, and mostly from the model in a long one,
+    so the long run can seem to have less of it. But it does all that the short one does, and its
+    own code still pays for store bypass and memory encryption.
+    """
+
+    def more_s(parts: Sequence[Part]) -> float:
+        longer, shorter = (sum(p.parts[x] for x in parts) * p.native_s for p in (whole, start))
+        return max(0.0, longer - shorter)
+
+    in_own_code = (Part.STORE_BYPASS, Part.MEMORY_ENCRYPTION)
+    others = [part for part in Part if part not in (*in_own_code, *_NOT_ADDED)]
+    return 1 + (more_s(in_own_code) + more_s(others)) / (whole.native_s - start.native_s)
+
+
 @dataclass(frozen=True)
 class Baseline:
     """What the native runs of a workload showed. Runs are keyed by their round."""
@@ -306,13 +323,15 @@ def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Pre
         down, up = (math.hypot(each, speed * share, common) for each in errors)
         return min(values) * math.exp(-down), max(values) * math.exp(up)
 
+    # The model only ever adds to the native time, so no error in it can make an enclave faster.
+    low, high = around([_seconds(each, added) / each.seconds() for each in natives], fixed_share)
     weights = {p: s if p in _SERIAL else s / native.cores for p, s in added.items()}
     each_second = (slowdown - 1) / (sum(weights.values()) or 1)
     own = [amount.note for term in terms for amount in term.values() if amount.note]
     return Prediction(
         machine=target.name,
         slowdown=slowdown,
-        range=around([_seconds(each, added) / each.seconds() for each in natives], fixed_share),
+        range=(max(1.0, low), high),
         parts={Part.NATIVE: 1.0}
         | {p: weights.get(p, 0) * each_second for p in Part if p not in _NOT_ADDED},
         basis=enclave.evidence,
