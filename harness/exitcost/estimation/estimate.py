@@ -1,4 +1,4 @@
-"""Estimates exits and time from a native trace. docs/estimate.md gives the model and its error."""
+"""Estimates exits and time from a trace. docs/methods/estimate.md gives the model and its error."""
 
 from collections import Counter
 

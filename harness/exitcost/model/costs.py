@@ -51,7 +51,7 @@ def _ocalls(*kinds: str) -> Callable[[Counts], float]:
 
 
 class Prices(FrozenModel):
-    """What SGX charges, in microseconds: a profile's `cost_us`. docs/emulator.md explains each."""
+    """What SGX charges, in microseconds: a profile's `cost_us`. docs/prediction.md has each."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -1,4 +1,4 @@
-"""Predicts the slowdown on a named machine. docs/prediction.md gives the model and its error."""
+"""Predicts the slowdown on a named machine. docs/methods/prediction.md gives the model."""
 
 import math
 from collections.abc import Mapping, Sequence
