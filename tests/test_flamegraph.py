@@ -32,6 +32,7 @@ RUN = Attribution(
     ],
     wall_s=1,
     eexit=1000,
+    notes=["The machine was busy."],
 )
 
 
@@ -98,6 +99,7 @@ def test_report_includes_profiles(with_runs):
     report = write_report([Path("results")], None).read_text()
     assert "<h3>app: emulated</h3>" in report and "&lt;b&gt;.json</td>" in report
     assert ("Results</h2>" in report) == with_runs
+    assert f'<p class="note">{RUN.notes[0]}</p>' in report
     markdown = Path("results/report/report.md").read_text()
     ranked = re.findall(r"(?m)^\| (\S+) \| function", markdown)
     assert ranked == ["slow6", "slow5", "slow4", "slow3", "slow2", "&lt;b>.json"]

@@ -166,7 +166,12 @@ def write(
         ]
         for name, weights in measures.items()
     }
-    data = {"boxes": list(numbers), "stacks": shown, "show_runtimes": attribution.mode != Mode.SGX}
+    data = {
+        "boxes": list(numbers),
+        "stacks": shown,
+        "show_runtimes": attribution.mode != Mode.SGX,
+        "notes": [_line(note) for note in attribution.notes],
+    }
     replace_file(folder / STACKS, json.dumps(data, separators=(",", ":")))
     panels = [
         (
@@ -179,7 +184,6 @@ def write(
     values = {
         "title": _line(title or (sites[0].process if sites else "")),
         "label": label,
-        "notes": [_line(note) for note in attribution.notes],
         "data": data,
         "panels": panels,
         "width": _WIDTH,

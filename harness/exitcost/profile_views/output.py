@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from exitcost.advice.rules import advise_on_profile
+from exitcost.analysis.summary import Summary
 from exitcost.core.frozen import Json
 from exitcost.core.profile_summary import Profiled
+from exitcost.core.terms import Mode
 from exitcost.profile_views import flamegraph
 from exitcost.profile_views.tables import ProfileView
+from exitcost.reporting.headline import caveats
 from exitcost.reporting.tables import Table, seconds
 from exitcost.results.profiles import DOCUMENT, PAGE, PROFILE_FORMAT, PROFILES
 from exitcost.results.store import log_folder_name
@@ -46,7 +49,11 @@ class ProfileOutput:
             )
 
     def _drawn(self, view: ProfileView, folder: Path) -> Json:
-        page = flamegraph.write(view.run, folder, self._done.workload, view.basis).resolve()
+        run = view.run
+        if run.mode == Mode.SGX:
+            unprotected = caveats([Summary.model_validate(self._done.configuration)])
+            run = replace(run, notes=[*unprotected, *run.notes])
+        page = flamegraph.write(run, folder, self._done.workload, view.basis).resolve()
         folded = sorted(map(str, page.parent.glob("*.folded")))
         return {**view.to_json(), "flamegraph": str(page), "folded": list(folded)}
 

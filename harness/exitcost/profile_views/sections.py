@@ -58,7 +58,7 @@ def _cells(profile: ProfileRecord) -> Iterator[list[str]]:
 def _stacks(path: Path) -> JsonValue:
     try:
         stacks: Json = json.loads(read_text(path, 64 * MIB))
-        return stacks if stacks["stacks"] else None
+        return {"notes": [], **stacks} if stacks["stacks"] else None
     except (ValueError, KeyError, TypeError):
         raise ExitcostError(f"{path} is damaged. Delete it, or profile again.") from None
 

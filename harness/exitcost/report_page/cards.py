@@ -76,7 +76,7 @@ def card(
         figure=_figure(row, said.slowdown),
         sentences=list(filter(None, sentences)),
         date=row.last_run[:10],
-        caveats=unprotected([row]) + (tuned.limits if tuned else []),
+        caveats=unprotected([row]),
         targets=[(each.verdict, target_text(each, row.runs)) for each in own],
         next_step=_next_step(row, tuned),
         costs=cost_table(row, answer.parts),
