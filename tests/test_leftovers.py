@@ -31,7 +31,7 @@ def scripts_in(place, **keys):
         subprocess.run(["sh", "-c", INPUTS], check=True)
     workload = Workload(name="w", command=["true"], directory=Path.cwd(), **keys)
     with stage_workload(workload) as staged, work_folder() as (folder, problem):
-        executor = Executor(staged, StartingState(staged, folder, [], problem), print)
+        executor = Executor(staged, StartingState(staged, folder, Path("o"), problem), print)
 
         def run(script):
             launch = Launch(["sh", "-ec", script], staged.environment, 60)
@@ -143,7 +143,9 @@ def test_a_folder_for_temporary_files_elsewhere_is_no_result(tmp_path):
     script = "mkdir here ../own ../kept; rm $(mktemp -p here) $(mktemp -p ../own)"
     workload = Workload(name="w", command=["sh", "-c", script], directory=work)
     with stage_workload(workload) as staged, work_folder() as (folder, problem):
-        program = learn_program(Executor(staged, StartingState(staged, folder, [], problem), print))
+        program = learn_program(
+            Executor(staged, StartingState(staged, folder, Path("o"), problem), print)
+        )
     assert program.reference.first.output.entries.keys() == {"here", "../kept"}
 
 

@@ -6,6 +6,7 @@ import pty
 import random
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,14 +18,19 @@ from exitcost.core.failure import FailureKind
 from exitcost.core.failure_log import FailureLog
 from exitcost.core.terms import Mode, RunKind
 from exitcost.diagnosis import signs as diagnose
+from exitcost.errors import ExitcostError
 from exitcost.experiments.opening import open_bench
 from exitcost.experiments.planning import plan
 from exitcost.experiments.writer import RunWriter
 from exitcost.options import Options
 from exitcost.results.older import public_cause
+from exitcost.running.executor import Executor
 from exitcost.running.launcher import Launcher, Variant
+from exitcost.running.program import learn_program
+from exitcost.running.starting import StartingState, work_folder
 from exitcost.support.masking import Mask
 from exitcost.workloads.catalog import load_workload
+from exitcost.workloads.staging import stage_workload
 from helpers import EXITCOST, ROOT, answer, exitcost, stored, write
 
 _random = random.Random(21)
@@ -206,6 +212,35 @@ def test_a_manifest_with_secrets_runs_and_is_tuned_in_private(cache):
     assert "wrong output" in failed.stdout
     printed = [tuned.stdout, tuned.stderr, failed.stdout, failed.stderr, reported("../out")]
     assert assert_private("../out", cache, *printed)
+
+
+def test_init_lists_no_output_that_is_named_after_a_secret():
+    exitcost("init", "-o", "w.toml", "--", "sh", "-c", 'touch plain "$(cat in.txt).csv" "$PIN"')
+    assert load_workload("w.toml").outputs is None and not holders(".", [INPUT]) & {Path("w.toml")}
+
+
+def test_a_process_that_is_named_after_a_secret_is_not_named(cache):
+    job = workload('cp /bin/sleep "$(cat in.txt)"; "./$(cat in.txt)" 99 & sleep 99')
+    done = exitcost("run", job, "--timeout", "3", "--out", "../out", code=2)
+    assert "sleep" in done.stderr and "another process" in done.stderr
+    assert_private("../out", cache, done.stderr)
+
+
+@pytest.mark.needs("strace")
+def test_without_views_the_refusal_hides_the_name_of_the_written_file():
+    job = load_workload(workload('touch "$(cat in.txt)-$PIN.csv"'))
+    with stage_workload(job) as staged, work_folder() as (folder, _):
+        start = StartingState(staged, folder, Path("../out"), "There are no views.")
+        with pytest.raises(ExitcostError, match=r"/\*-\$PIN\.csv it is not run again"):
+            learn_program(Executor(staged, start, print))
+
+
+def test_a_clients_variable_is_hidden_in_the_name_of_a_metric(cache):
+    write("s.py", "import socket, sys\ns = socket.create_server(('127.0.0.1', int(sys.argv[1])))")
+    server = f"{sys.executable} -S -c 'import s, signal; signal.pause()' {{port}}"
+    write("w.toml", f'command = "{server}"\nmetrics = "m"\nserver.client = "echo $API_KEY 5 > m"')
+    result = answer("run", "w.toml", "--mode", "native", "--runs", "1", "--out", "../out")
+    assert result["results"][0]["metrics"] == {"$API_KEY": 5}
 
 
 def on_a_terminal(env):

@@ -1,5 +1,6 @@
 """Diagnosing a failed run and mending its manifest, without Gramine."""
 
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -214,6 +215,20 @@ def test_native_run_without_a_call_tells_whether_it_is_the_cause(script, exit_co
     with open_executor(workload, Options(Path("o"))) as executor:
         finder = MissingCallFinder(learn_program(executor))
         assert finder.needed_calls(Failure(FailureKind.EXIT, "", exit_code)) == needed
+
+
+@pytest.mark.needs("strace", "tar")
+@pytest.mark.views
+@pytest.mark.parametrize(
+    ("script", "needed"),
+    [("tar xf a.tar; echo done", ["utimensat"]), ("ln -s in.txt link; rm -f link", [])],
+    ids=["a complaint", "only a warning"],
+)
+def test_call_is_blamed_for_a_complaint_of_a_script_that_goes_on(script, needed):
+    subprocess.run(["tar", "cf", "a.tar", write("in.txt", "x")], check=True)
+    with open_executor(command_workload(["sh", "-c", script]), Options(Path("o"))) as executor:
+        finder = MissingCallFinder(learn_program(executor))
+        assert finder.needed_calls(Failure(FailureKind.UNSUPPORTED, "", 0)) == needed
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from exitcost.model.machine_profile import MachineProfile, load_machine_profile
 from exitcost.results.runs import RunRecord
 from exitcost.results.store import Store
 from exitcost.running.device import SgxChoice
+from exitcost.running.results_folder import make_parents
 
 
 def _ignore(*_news: object) -> None:
@@ -55,6 +56,8 @@ class Options:
         """Keep a failed run's output in a private file, and add that file's name to the message."""
         if not (log and log.text):
             return message
+        if not self.send_log:
+            make_parents(self.out)
         keep = self.send_log or Store(self.out).keep_log
         self.excerpt(name, log.excerpt)
         return f"{message}; its output is in {keep(name, log)}"

@@ -151,7 +151,7 @@ def init(arguments: Arguments) -> None:
     from exitcost.cli.console import Terminal
     from exitcost.cli.next_step import step
     from exitcost.experiments.opening import open_executor
-    from exitcost.running.native import trace
+    from exitcost.running.native import learn_variables, trace
     from exitcost.workloads.export import workload_text
     from exitcost.workloads.piped import PIPED
 
@@ -159,6 +159,7 @@ def init(arguments: Arguments) -> None:
     path = _destination(arguments, workload.name, ".toml")
     with open_executor(workload, options_from(arguments, workload.name, terminal)) as executor:
         footprint, native = trace(executor)
+        redactor = learn_variables(executor, footprint)
     stdin = None
     if workload.stdin and workload.stdin != PIPED:
         stdin = os.path.relpath(workload.stdin, workload.directory)
@@ -170,7 +171,7 @@ def init(arguments: Arguments) -> None:
         if (workload.directory / name).is_file() and not name.endswith(".rsf@")
     ]
     directory = os.path.relpath(workload.directory, path.parent.resolve())
-    _write(path, workload_text(workload, directory, outputs), private=False)
+    _write(path, workload_text(workload, directory, outputs, redactor.output_name), private=False)
     if str(path) != "-":
         terminal.next_step(step("time it, once you have read and edited the file", "run", path))
 

@@ -17,6 +17,7 @@ from exitcost.host.quota import throttled_seconds
 from exitcost.support.masking import Mask
 from exitcost.support.process import Members, ProcessTree, Stream
 
+_OUR_TOOLS = {"strace", "hyperfine", "stopwatch"}
 Watch = Callable[[Members], AbstractContextManager[object]]
 
 
@@ -79,7 +80,7 @@ class Execution:
     """How long its last process ran on after the command itself had ended."""
     problem: str | None = None
     """What went wrong around a server, in our own words. The server's output is in `stderr`."""
-    still_running: str | None = None
+    still_running: Sequence[str] = ()
     """After a timeout, the names of its processes."""
     slept_s: float | None = None
     """How long all its threads had slept, if we ended it for that."""
@@ -132,8 +133,8 @@ def run_command(launch: Launch, directory: Path, folder: Path, name: str = "prog
         execution.cpu = Cpu.of(*tree.cpu_times())
         if outlived_s is not None:
             execution.exit_code = tree.wait(launch.timeout)
-        elif left := sorted(set(tree.running()) - {"strace", "hyperfine", "stopwatch"}):
-            execution.still_running = ", ".join(left[:3])
+        else:
+            execution.still_running = sorted(set(tree.running()) - _OUR_TOOLS)
     if launch.timer and execution.exit_code == 0:
         execution.timing = parse_export(export.read_text())
         execution.exit_code = execution.timing.exit_code if execution.timing else 127

@@ -51,7 +51,11 @@ def _naming_log(workload: Workload, options: Options) -> Iterator[None]:
 
 @contextmanager
 def open_executor(
-    workload: Workload, options: Options, *, for_real: bool = True
+    workload: Workload,
+    options: Options,
+    manifest: UserManifest | None = None,
+    *,
+    for_real: bool = True,
 ) -> Iterator[Executor]:
     """Yield an executor. If the block ends well, the user's files get their one real run."""
 
@@ -65,8 +69,9 @@ def open_executor(
         stage_workload(workload, waiting) as staged,
         work_folder() as (folder, problem),
     ):
-        results = Store(options.out).own_paths(staged.directory)
-        start = StartingState(staged, folder, results, problem)
+        # A tuned manifest lies among earlier results, together with the helpers that it loads.
+        manifest_text = f"{manifest.path} {manifest.source} {manifest.defines}" if manifest else ""
+        start = StartingState(staged, folder, options.out, problem, manifest_text)
         executor = Executor(staged, start, options.note, for_real=for_real)
         yield executor
         if executor.owes_real_run:
@@ -101,7 +106,7 @@ def open_bench(
     device = choose_device(options.sgx, gramine, options.profile)
     Store(options.out).check()
     toolchain = Toolchain(gramine, device, find_hyperfine(), counter)
-    with open_executor(workload, options, for_real=for_real) as executor:
+    with open_executor(workload, options, manifest, for_real=for_real) as executor:
         if manifest:
             manifest = manifest.for_workload(executor.staged)
             executor.use_manifest(manifest)

@@ -24,6 +24,7 @@ from exitcost.profiling.sampled import (
 )
 from exitcost.profiling.stages import native_stages
 from exitcost.running.launcher import Variant
+from exitcost.running.results_folder import make_parents
 from exitcost.workloads.model import Workload
 
 
@@ -59,6 +60,7 @@ class ProfileJob(BaseModel):
             if self.perf:
                 options.progress(f"{name}: recording with perf")
                 sampled += perf_attributions(bench.repairer, self.settings, stages, options)
+            make_parents(options.out)
             redactor = program.redactor
             return Profiled(
                 name,

@@ -12,6 +12,7 @@ from exitcost.experiments.planning import RunPlan
 from exitcost.options import Options
 from exitcost.results.runs import Outcome, RunRecord
 from exitcost.results.store import Store
+from exitcost.running.results_folder import make_parents
 
 
 class RunWriter:
@@ -47,6 +48,7 @@ class RunWriter:
 
     def add(self, plan: RunPlan, kind: RunKind, number: int, outcome: Outcome) -> None:
         """Store a run. What a failed one printed goes to a private file, which its cause names."""
+        make_parents(self._options.out)
         if failure := outcome.failure:
             name = f"{plan.configuration.app} {plan.configuration.label}"
             cause = self._options.with_log(failure.cause, name, outcome.log)

@@ -186,5 +186,10 @@ class Executor:
     def run_for_real(self) -> Execution:
         """Run the command on the user's own files, with the user's whole environment."""
         launch = self._native(self.staged.helper_environment)
-        with self.start.without_results():
+        with self.start.without_results() as in_sight:
+            if in_sight:
+                self.note(
+                    f"The one run on your own files can see {in_sight[0]}, which could be moved "
+                    "only by copying it. An --out outside this folder avoids that."
+                )
             return self._execute(launch, self.new_folder(), self.start.real_location())

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from exitcost.core.failure import Failure
+from exitcost.comparison.weave import ENOSYS
+from exitcost.core.failure import Failure, FailureKind
 from exitcost.execution.command import Launch
 from exitcost.running.program import Program
 from exitcost.support.files import discard
@@ -18,11 +19,15 @@ class _RunWithoutCalls:
     """A native run that was denied some calls. `refused` has those it tried, the latest first."""
 
     failed: bool
+    complained: bool
+    """Whether it printed more than a warning about the call on standard error."""
     exit_code: int | None
     refused: list[str]
 
     def ends_as(self, failure: Failure) -> bool:
-        return self.failed and self.exit_code == failure.exit_code
+        # Gramine mixes standard error into the output, so a complaint alone makes that wrong.
+        spoilt = self.complained and failure.kind in (FailureKind.OUTPUT, FailureKind.UNSUPPORTED)
+        return (self.failed or spoilt) and self.exit_code == failure.exit_code
 
 
 class MissingCallFinder:
@@ -50,10 +55,15 @@ class MissingCallFinder:
             or code != reference.exit_code
             or reference.expectation.check(output, merged=False).difference
         )
+        complaints = folder / "complaints"
+        with run.output.stderr.open("rb") as printed, complaints.open("wb") as kept:
+            kept.writelines(line for line in printed if ENOSYS not in line)
+        verdict = reference.expectation.check(replace(run.output, stderr=complaints), merged=False)
         with log.open(encoding="latin-1") as lines:
             last = {call.name: n for n, call in enumerate(parse_calls(lines)) if call.name in calls}
         discard(folder)
-        return _RunWithoutCalls(failed, code, sorted(last, key=last.__getitem__, reverse=True))
+        refused = sorted(last, key=last.__getitem__, reverse=True)
+        return _RunWithoutCalls(failed, bool(verdict.difference), code, refused)
 
     def _without(self, calls: frozenset[str]) -> _RunWithoutCalls:
         if calls not in self._trials:
@@ -73,6 +83,7 @@ class MissingCallFinder:
             if self._without(family & missing).ends_as(failure):
                 return [call for call in reversed(whole.refused) if call in family]
         # It may fail under any tracer, or now and then.
-        if self._without(frozenset()).failed:
+        with_all = self._without(frozenset())
+        if with_all.failed or with_all.ends_as(failure):
             return []
         return likely or sorted(whole.refused)

@@ -1,6 +1,7 @@
 """The untimed native runs, which tell what a workload needs and what its right output is."""
 
 import os
+import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from exitcost.execution.command import Execution, Launch, failure_log
 from exitcost.running.executor import Executor, Run
 from exitcost.running.redactor import Redactor
 from exitcost.running.reference import Reference
-from exitcost.running.variables import further_variables
+from exitcost.running.variables import further_variables, named_variables
 from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.observer import read_trace
 from exitcost.tracing.strace import inherited_pipes, require_whole, strace_command, strace_problem
@@ -24,6 +25,13 @@ def _native_error(cause: str, remedy: str, run: Execution, staged: StagedWorkloa
     return ProgramError(cause, remedy, failure_log(run, telling_lines(run), staged.helper_mask))
 
 
+def _public_process(name: str, staged: StagedWorkload) -> str:
+    """A program can name a process after any secret, so we show only names that we know."""
+    if shutil.which(name) or name in " ".join(staged.argv):
+        return staged.helper_mask(name)
+    return "another process"
+
+
 def require_success(staged: StagedWorkload, run: Execution, first: Run | None = None) -> None:
     """Raise unless a native run ended as the workload says, or as the `first` one did."""
     workload = staged.workload
@@ -34,7 +42,8 @@ def require_success(staged: StagedWorkload, run: Execution, first: Run | None = 
     if code is None:
         what = f"no end after {workload.timeout:g} s"
         if run.still_running:
-            what += f", with {staged.mask(run.still_running)} still running"
+            names = dict.fromkeys(_public_process(name, staged) for name in run.still_running)
+            what += f", with {', '.join(list(names)[:3])} still running"
         fix = "If it needs longer, raise --timeout; a server needs --client."
     else:
         what = exit_failure(code).cause
@@ -101,6 +110,12 @@ def trace(executor: Executor) -> tuple[Footprint, Run]:
     footprint, run = traced or _traced_run(executor)
     require_success(staged, run.execution)
     return footprint, run
+
+
+def learn_variables(executor: Executor, footprint: Footprint) -> Redactor:
+    """Pass on the variables that the program names, and return the redactor that hides them."""
+    executor.pass_through(named_variables(executor.staged, footprint))
+    return Redactor(executor.staged, footprint)
 
 
 def learn_reference(executor: Executor, redactor: Redactor, first: Run | None) -> Reference:

@@ -11,7 +11,7 @@ from exitcost.core.identity import program_key, trace_key
 from exitcost.core.settings import NO_SETTINGS, Settings
 from exitcost.manifests.sizing import fitted_sizes
 from exitcost.running.executor import Executor
-from exitcost.running.native import learn_reference, trace
+from exitcost.running.native import learn_reference, learn_variables, trace
 from exitcost.running.redactor import Redactor
 from exitcost.running.reference import Reference
 from exitcost.running.variables import named_variables
@@ -110,9 +110,8 @@ def learn_program(executor: Executor) -> Program:
         staged = staged.passing(named_variables(staged, footprint))
     if not footprint or _key(staged, footprint, hidden) != kept.program:
         footprint, first = trace(executor)
-    executor.start.expect(footprint)
-    executor.pass_through(named_variables(executor.staged, footprint))
-    redactor = Redactor(executor.staged, footprint)
+    redactor = learn_variables(executor, footprint)
+    executor.start.expect(footprint, redactor)
     reference = learn_reference(executor, redactor, first)
     staged = executor.staged
     if first:  # a file whose name changes from run to run needs its whole folder

@@ -31,6 +31,7 @@ from exitcost.running.program import Program
 from exitcost.running.reference import Judgement
 from exitcost.services.stats_dump import gramine_counts
 from exitcost.support.files import discard
+from exitcost.support.masking import Mask
 from exitcost.support.search import has_word
 
 _BACKGROUND = "The command leaves work in the background, so it is timed until that ends too."
@@ -104,11 +105,15 @@ class Runner:
         name = self.program.redactor.path(max(named, key=lambda path: len(os.path.basename(path))))
         return replace(failure, cause=f"{name}: {failure.cause}")
 
+    def _mask(self) -> Mask:
+        """A client and a check get all of the user's variables, so a server's runs hide all."""
+        staged = self.program.staged
+        return staged.helper_mask if self.program.is_server else staged.mask
+
     def _log(self, execution: Execution, judgement: Judgement) -> FailureLog:
-        staged, native = self.program.staged, self.program.reference.first.execution
-        mask = staged.helper_mask if staged.workload.server else staged.mask
+        native = self.program.reference.first.execution
         compared = native if judgement.matches is False else None
-        return failure_log(execution, judgement.quotes, mask, compared)
+        return failure_log(execution, judgement.quotes, self._mask(), compared)
 
     def run(
         self,
@@ -169,7 +174,8 @@ class Runner:
                 self.slowest_s = max(self.slowest_s, wall_s + (execution.startup_s or 0))
         # hyperfine misses the CPU time of children that are not waited for, as Gramine's are not.
         forks = mode != Mode.NATIVE and not execution.window and self.program.footprint.forks
-        public = self.program.redactor.text
+        # Only a metrics file has names that a client chose.
+        public = self._mask() if self.program.staged.workload.metrics else self.program.staged.mask
         return Outcome(
             output_varies=reference.expectation.varying,
             wall_s=wall_s,

@@ -12,8 +12,9 @@ import psutil
 
 from exitcost.errors import ExitcostError
 from exitcost.isolation import Changes, PrivateView, isolation_problem
-from exitcost.isolation.aside import recover, set_aside
 from exitcost.running import scratch
+from exitcost.running.redactor import Redactor
+from exitcost.running.results_folder import paths_to_hide, recover, set_aside
 from exitcost.support.cache import cache_path
 from exitcost.support.files import digest, discard, is_within, stamp
 from exitcost.support.tree import Entry, RealPaths, describe, status_of
@@ -108,17 +109,27 @@ def _version(changes: Changes, path: str) -> object:
 class StartingState:
     """Runs get private views of the user's files, which only `real_location` can change.
 
-    `hidden` are our results, which grow meanwhile. `problem` says why there can be no views.
+    They see neither the results in `out` nor earlier ones, unless the workload or the text of the
+    user's manifest names those. `problem` says why there can be no views.
     """
 
     def __init__(
-        self, staged: StagedWorkload, folder: Path, hidden: Sequence[Path], problem: str | None
+        self,
+        staged: StagedWorkload,
+        folder: Path,
+        out: Path,
+        problem: str | None,
+        manifest_text: str = "",
     ) -> None:
-        self._staged, self.folder, self.hidden, self.problem = staged, folder, hidden, problem
+        self._staged, self.folder, self.problem = staged, folder, problem
+        # A scratch folder is in a part of the cache that gets trimmed, so nothing waits beside it.
+        self._beside = None if staged.inputs else staged.directory.parent
+        recover(out, self._beside)
+        described = f"{staged.definition} {staged.workload.manifest} {staged.argv} {manifest_text}"
+        self.hidden = paths_to_hide(out, staged.directory, described)
         self._footprint, self._repeats_prepare = Footprint(), True
         self._sign = f"working-in-{digest(staged.directory)}"
         (folder / f"{self._sign}.{os.getpid()}").touch()
-        recover(hidden)
         if staged.workload.prepare and not (problem or staged.inputs):
             # For real, as the manifest must hash what it makes. Later runs start from there.
             RunLocation(staged, None).prepare()
@@ -127,7 +138,7 @@ class StartingState:
                 run.prepare()  # it fails if all that it does is to undo a run
                 self._repeats_prepare = True
 
-    def expect(self, footprint: Footprint) -> None:
+    def expect(self, footprint: Footprint, redactor: Redactor) -> None:
         """Get later views ready for these files. Without views, refuse to write the user's."""
         self._footprint, staged = footprint, self._staged
         touched = {
@@ -141,7 +152,9 @@ class StartingState:
             and not (staged.inputs and is_within(path, staged.directory))
         )
         if self.problem and (theirs or not (footprint.traced or staged.inputs)):
-            what = f"changes {theirs[0]}" if theirs else "may change your files"
+            what = "may change your files"
+            if theirs:
+                what = f"changes {redactor.path(theirs[0])}"
             raise ExitcostError(
                 f"{staged.workload.name} ran once, and as it {what} it is not run again. "
                 f"{self.problem}\nOr list its inputs under `files` in a workload file "
@@ -168,8 +181,8 @@ class StartingState:
             sign.parent != self.folder and psutil.pid_exists(int(sign.suffix[1:])) for sign in signs
         )
 
-    def without_results(self) -> AbstractContextManager[None]:
-        """Take our results away during the real run, if the program may come across them."""
+    def without_results(self) -> AbstractContextManager[list[Path]]:
+        """Set our results aside if the real run may come across them. Yield any that stay."""
         footprint = self._footprint
         lists = footprint.whole.calls["getdents64"] or not footprint.traced
         places = set(map(RealPaths(), footprint.listed | footprint.folders_made))
@@ -179,7 +192,9 @@ class StartingState:
             if (lists and is_within(str(path), self._staged.directory))
             or places & {str(path), str(path.parent)}
         ]
-        return nullcontext() if self._has_company() else set_aside(in_sight)
+        if self._has_company():
+            return nullcontext([])
+        return set_aside(in_sight, None if str(self._beside) in places else self._beside)
 
     def real_location(self) -> RunLocation:
         """Return the real files, for the one real run and for all runs where views are lacking."""

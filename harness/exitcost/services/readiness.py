@@ -34,8 +34,9 @@ def _open_port(
     port = server.port or given or next(iter([*named, *ports]), None)
     for host in (ipaddress.ip_address(a.ip) for a in addresses if a.port == port):
         if not (getattr(host, "ipv4_mapped", None) or host).is_loopback:
+            shown = staged.helper_mask(str(host))
             raise ExitcostError(
-                f"{staged.workload.name} listened on {host}, where other machines can reach it, "
+                f"{staged.workload.name} listened on {shown}, where other machines can reach it, "
                 "and was stopped. Make it bind to 127.0.0.1."
             )
     return port if port in ports else None

@@ -1,18 +1,22 @@
 """Writing a workload file for the user to edit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tomli_w
 
 from exitcost.workloads.model import Workload
 
 
-def workload_text(workload: Workload, directory: str, outputs: Sequence[str]) -> str:
+def workload_text(
+    workload: Workload, directory: str, outputs: Sequence[str], public_name: Callable[[str], str]
+) -> str:
     """Return a workload file that has what we observed, and the other keys as comments."""
 
     def line(key: str, value: object, example: str = "") -> str:
         return tomli_w.dumps({key: value}).strip() if value else f"# {key} = {example}"
 
+    if any(public_name(name) != name for name in outputs):
+        outputs = []  # a name may hold a secret, and without the key all files are compared
     table = workload.server and workload.server.model_dump(exclude_defaults=True)
     server = "\n" + tomli_w.dumps({"server": table}) if table else ""
     knobs = tomli_w.dumps(workload.knobs).strip() or "# n = 1000"
