@@ -4,9 +4,9 @@ import json
 import os
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
+import click
 import pytest
 
 import exitcost as api
@@ -27,13 +27,13 @@ def test_wheel_holds_all_that_a_run_needs(tmp_path):
         f"'{sys.executable}' -m zipfile -e *.whl site"
     )
     # Without `site`, the checkout is not on the path; only the wheel and its dependencies are.
-    env = os.environ | {"PYTHONPATH": f"{tmp_path}/site:{sysconfig.get_path('purelib')}"}
+    env = os.environ | {"PYTHONPATH": f"{tmp_path}/site:{Path(click.__file__).parents[1]}"}
     command = f"'{sys.executable}' -S -m exitcost"
     rows = json.loads(sh(f"{command} run probe --set n=50 --runs 1 --json --out o", env=env))[
         "results"
     ]
     assert rows[2]["status"] == "ok"
-    assert "built; it gives no security" in sh(f"{command} doctor", env=env)
+    assert "built; it gives no security" in sh(f"{command} doctor --verbose", env=env)
     assert "sfslice" in sh(f"{command} list", env=env) and "report.html" in sh(
         f"{command} report o", env=env
     )
