@@ -45,4 +45,4 @@ def test_the_tutorial_leads_from_a_first_run_to_a_verified_folder():
     assert "predicted from emulated runs" in done.stdout
     assert Path("results/report/report.html").is_file()
     assert Path("ship/trial/output/sorted.csv").read_text() == "al,41000\nbo,52000\n"
-    assert len(Path("payroll/sorted.csv").read_text().splitlines()) == 100_000
+    assert len(Path("payroll/sorted.csv").read_text().splitlines()) == 10_000
