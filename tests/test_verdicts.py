@@ -198,7 +198,7 @@ def test_report_leads_with_throughput_shows_targets_and_draws_the_load_curve():
         yield from served("native", 5000 * n, config=f"n{n}", **same)
         yield from served("sgx", 1000 * n, config=f"s{n}", **same)
 
-    keep_targets(Path(save("o", at(1), at(2))), ["throughput>=1500"])
+    keep_targets(Path(save("o", at(1), at(2))), ["throughput>=1500"], summaries(at(1)))
     exitcost("report", "o")
     page = Path("o/report/report.md").read_text()
     assert "It serves 2,000 requests a second" in page and "at most 10 ms" in page

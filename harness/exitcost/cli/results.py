@@ -62,7 +62,7 @@ def judge_and_keep(
     terminal: Terminal, targets: Sequence[Target], rows: Sequence[Summary], out: Path
 ) -> list[Judged]:
     """Judge the targets, and store them so that the report of `out` judges them too."""
-    keep_targets(Store(out).folder, [target.text for target in targets])
+    keep_targets(Store(out).folder, [target.text for target in targets], rows)
     if targets and all(row.mode != Mode.SGX for row in rows):
         terminal.note("No enclave ran, so --require cannot pass. Add sgx to --mode.")
     return judge_all(targets, rows)

@@ -31,7 +31,7 @@ from exitcost.reporting.verdicts import scaling_table, targets_table
 from exitcost.results.profiles import stored_profiles
 from exitcost.results.shared_manifests import SharedManifests, stored_shared_manifests
 from exitcost.results.store import Store, stores_in
-from exitcost.results.targets import stored_targets
+from exitcost.results.targets import UNKNOWN_OWNER, stored_targets, target_owner
 from exitcost.results.tunings import TuningRecord, stored_tunings
 from exitcost.verdicts.targets import Judged, Target, judge_all
 
@@ -47,17 +47,22 @@ def _verdicts(stores: Sequence[Store], rows: Sequence[Summary]) -> tuple[list[Ju
     """
     verdicts, notes = [], []
     for store in stores:
-        if not (texts := stored_targets(store.folder)):
+        if not (stored := stored_targets(store.folder)):
             continue
         configs = {run.configuration.config for run in store.records()}
-        own = [row for row in rows if row.config in configs]
-        if len({(row.app, row.command) for row in own}) > 1:
+        workloads: dict[str, list[Summary]] = {}
+        for row in rows:
+            if row.config in configs:
+                workloads.setdefault(target_owner(row), []).append(row)
+        unowned = stored.get(UNKNOWN_OWNER, [])
+        if unowned and len(workloads) > 1:
             notes.append(
-                f"{', '.join(texts)}: not judged, because {store.folder.name} holds several "
-                "workloads and does not say whose target this is."
+                f"{', '.join(unowned)}: not judged, because {store.folder.name} holds several "
+                "workloads and does not say whose target this is. Give --require again."
             )
-        else:
-            verdicts += judge_all(list(map(Target.parse, texts)), own)
+            unowned = []
+        for owner, own in workloads.items():
+            verdicts += judge_all(list(map(Target.parse, stored.get(owner, unowned))), own)
     return verdicts, notes
 
 

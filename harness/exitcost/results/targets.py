@@ -1,21 +1,45 @@
-"""The targets that a results folder was last run with, for its report."""
+"""The targets that each workload of a results folder was last run with, for its report."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from exitcost.support.files import replace_file
+from exitcost.results.runs import Configuration
+from exitcost.support.files import digest, replace_file
 from exitcost.support.text import read_text
 
 _NAME = "targets.txt"
 _HEADING = "# exitcost targets, one to a line\n"
+_OWNER = "# for workload "
+UNKNOWN_OWNER = ""
+"""Earlier releases did not store whose targets they were."""
 
 
-def keep_targets(folder: Path, targets: list[str]) -> None:
-    """Store the targets, unless a file of the user's already has that name."""
-    if targets and (not (folder / _NAME).exists() or stored_targets(folder)):
-        replace_file(folder / _NAME, _HEADING + "".join(f"{text}\n" for text in targets))
+def target_owner(row: Configuration) -> str:
+    """Name a row's workload, whatever its knobs and settings are."""
+    return digest(row.app, row.command)
 
 
-def stored_targets(folder: Path) -> list[str]:
-    """Return the stored targets, or none if the file is missing or is the user's own."""
+def keep_targets(folder: Path, targets: list[str], rows: Iterable[Configuration]) -> None:
+    """Store the targets of these rows' workload, unless a file of the user's has the name."""
+    stored = stored_targets(folder)
+    if not targets or ((folder / _NAME).exists() and not stored):
+        return
+    stored.pop(UNKNOWN_OWNER, None)
+    stored |= dict.fromkeys(map(target_owner, rows), targets)
+    lines = (line for owner, texts in stored.items() for line in [_OWNER + owner, *texts])
+    replace_file(folder / _NAME, _HEADING + "".join(f"{line}\n" for line in lines))
+
+
+def stored_targets(folder: Path) -> dict[str, list[str]]:
+    """Return the targets by their owner, or none if the file is missing or is the user's own."""
     text = read_text(folder / _NAME) if (folder / _NAME).is_file() else ""
-    return text.removeprefix(_HEADING).splitlines() if text.startswith(_HEADING) else []
+    if not text.startswith(_HEADING):
+        return {}
+    found: dict[str, list[str]] = {}
+    owner = UNKNOWN_OWNER
+    for line in text.removeprefix(_HEADING).splitlines():
+        if line.startswith(_OWNER):
+            owner = line.removeprefix(_OWNER)
+        elif line.strip():
+            found.setdefault(owner, []).append(line)
+    return found

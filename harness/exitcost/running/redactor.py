@@ -62,11 +62,15 @@ class Redactor:
         """Hide each word of a name that the program chose, unless its command or code has it."""
         return _WORD.sub(self._public_word, self._mask(name))
 
+    def is_written(self, path: str) -> bool:
+        """Return whether the program wrote this file, or made a folder that holds it."""
+        made = self._footprint.folders_made
+        return path in self._footprint.written or any(is_within(path, folder) for folder in made)
+
     def path(self, path: str) -> str:
         """Return the public name of any file. The workload's folder is shown, as arguments are."""
-        footprint, folder = self._footprint, ""
-        is_input = os.path.lexists(path) and path not in footprint.written
-        is_input &= not any(is_within(path, made) for made in footprint.folders_made)
+        folder = ""
+        is_input = os.path.lexists(path) and not self.is_written(path)
         if is_within(os.path.dirname(path), self._staged.directory):
             folder = os.path.join(self._staged.directory, "")
         name = path.removeprefix(folder)

@@ -17,8 +17,10 @@ from exitcost.experiments.settling import settle
 from exitcost.experiments.shipping import Confirmation, exporter, ship
 from exitcost.options import Options
 from exitcost.production.folder import TEMPLATE, Shipment
+from exitcost.results.shared_manifests import SharedManifests, keep_shared_manifests
 from exitcost.results.tunings import TUNING_FORMAT
 from exitcost.running.launcher import Variant
+from exitcost.running.shareable import ShareableTemplates
 from exitcost.support.files import unused_path, write_new
 from exitcost.tuning.budget import SECONDS, Budget
 from exitcost.tuning.move import Subject, merged
@@ -36,6 +38,7 @@ class Tuned:
     before: str
     after: str
     shipment: Shipment | None = None
+    shared: SharedManifests | None = None
 
 
 class TuneJob(BaseModel):
@@ -91,7 +94,9 @@ class TuneJob(BaseModel):
             export = exporter(bench, folder, "tuned")
             before, after = export.text(old), export.text(new)
             if not self.production:
-                return Tuned(tuning, before, after)
+                public = ShareableTemplates(bench.program.redactor, bench.program.staged.variables)
+                shared = SharedManifests(public.template(before), public.template(after))
+                return Tuned(tuning, before, after, shared=shared)
             evidence = tuning.tuned.evidence
             trials = [] if evidence == Evidence.ESTIMATED else [Confirmation(Mode.SGX, evidence)]
             return Tuned(tuning, before, after, ship(bench, new, self.production, trials))
@@ -123,6 +128,8 @@ def write_tuning(tuned: Tuned, folder: Path) -> dict[str, object]:
         "manifest": _keep(folder, "tuned", ".manifest.template", after, private=True),
         "diff": _keep(folder, "tuned", ".diff", diff, private=True),
     }
+    if tuned.shared:
+        keep_shared_manifests(folder, tuning.baseline.config, tuned.shared)
     stored = result | {key: path.name for key, path in paths.items()}
     if tuned.shipment:  # its template names files beside it
         paths["production"] = tuned.shipment.folder.resolve()
