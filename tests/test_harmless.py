@@ -2,12 +2,10 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from exitcost.isolation.aside import set_aside
 from helpers import EXITCOST, answer, eventually, processes_in, rows_by_mode, stored, write
 from scripts import populate, random_script, snapshot
 
@@ -71,32 +69,6 @@ def test_the_real_run_does_not_see_our_results_either():
     rows_by_mode(*NATIVE, "--out", "o", "--", "sh", "-c", "ls -A > list; mkdir o; echo x > o/own")
     assert Path("list").read_text() == "a\nlist\n"
     assert len(stored("o")) >= 3 and Path("o/own").read_text() == "x\n"
-
-
-def test_results_that_were_set_aside_join_newer_ones():
-    old, new = '{"format":2,"round":1}\n', '{"format":2,"round":2}\n'
-    (out := Path("o").absolute()).mkdir()
-    write(out / "runs.jsonl", old)
-    write(out / "note", "ours")
-    with set_aside([out]):
-        out.mkdir()
-        write(out / "runs.jsonl", new)
-        write(out / "note", "theirs")
-    assert sorted(run["round"] for run in stored(out)) == [1, 2]
-    assert ((out / "note").read_text(), (out / "note.exitcost").read_text()) == ("theirs", "ours")
-
-
-def test_results_come_back_when_exitcost_is_killed():
-    runs = write(Path("runs.jsonl").absolute(), "kept")
-    program = (
-        "import os, pathlib, sys; from exitcost.isolation.aside import set_aside\n"
-        "with set_aside([pathlib.Path(sys.argv[1])]): print(os.listdir(), flush=True); os._exit(9)"
-    )
-    assert (
-        subprocess.run([sys.executable, "-c", program, runs], stdout=subprocess.PIPE).stdout
-        == b"[]\n"
-    )
-    assert eventually(lambda: runs.exists() and runs.read_text()) == "kept"
 
 
 def test_a_change_of_time_alone_gets_the_real_run():

@@ -179,3 +179,12 @@ def test_folders_deeper_than_pythons_recursion_limit_are_walked(tmp_path):
         assert memory_for_copies([f"{tmp_path}/d"]) == 4096
     finally:
         discard(tmp_path / "d")
+
+
+def test_encrypted_storage_does_not_cover_a_gramine_below_the_folder(tmp_path):
+    gramine = Gramine(tmp_path / "g", tmp_path / "g/lib", (1, 9))
+    staged = StagedWorkload(command_workload(["/bin/true"]), tmp_path, {"PATH": "/bin"})
+    source = DerivedManifest(staged, Footprint(), gramine)
+    manifest = tomllib.loads(source.text(source.defaults() | {"storage": "encrypted"}))
+    paths = [mount["path"] for mount in manifest["fs"]["mounts"]]
+    assert paths.index(str(gramine.runtime)) > paths.index(str(tmp_path))

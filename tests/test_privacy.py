@@ -192,9 +192,12 @@ def test_a_variable_is_shown_only_as_the_axis_of_a_sweep(cache):
 
 
 def test_a_profile_hides_what_names_and_arguments_took_from_secrets(cache):
-    job = workload('/bin/echo "$API_KEY" $PIN > "part-$(cat in.txt).csv"; cat in.txt > "$IN_FILE"')
+    job = workload(
+        '/bin/echo "$API_KEY" $PIN to "$(cat in.txt)" > "part-$(cat in.txt).csv"; cat in.txt > "$IN_FILE"'
+    )
     result = answer("profile", job, "--sgx", "estimate", "--out", "../out")
     names = {Path(each["name"]).name for each in result["by_file"]}
+    assert "/bin/echo $API_KEY $PIN to *" in {each["name"] for each in result["by_process"]}
     assert names >= {"part-*.csv", "$IN_FILE", "in.txt"}
     assert not assert_private("../out", cache, json.dumps(result), reported("../out"))
 
@@ -264,7 +267,7 @@ def test_a_value_is_masked_wherever_it_stands(value, before, after):
 
 
 def test_a_short_value_is_masked_as_a_word():
-    assert Mask({"N": "1", "ROOT": "/"})("line 12: /a_1_b n=1") == "line 12: /a_${N}_b n=$N"
+    assert Mask({"N": "12", "ON": "1"})("line 123: a_12_b n=12 1") == "line 123: a_${N}_b n=$N 1"
 
 
 def test_a_long_line_is_masked_before_it_is_cut():

@@ -77,6 +77,12 @@ class Lifetime(NamedTuple):
     """The time that passed before the program's first instruction."""
     cpu_s: float | None = None
 
+    def plus(self, other: "Lifetime") -> "Lifetime":
+        """Return the sum of the two."""
+        cpu_s = None if self.cpu_s is None else self.cpu_s + (other.cpu_s or 0)
+        wall_s, start_s = self.wall_s + other.wall_s, self.start_s + other.start_s
+        return Lifetime(self.processes + other.processes, wall_s, start_s, cpu_s)
+
 
 @dataclass(frozen=True)
 class Attribution:

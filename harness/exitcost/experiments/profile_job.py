@@ -68,7 +68,7 @@ class ProfileJob(BaseModel):
                 str(program.staged.directory),
                 redactor.attribution(found),
                 summarise_profile(found, program.footprint.whole.files, redactor.path),
-                {redactor.text(command): life for command, life in stages.items()},
+                redactor.lifetimes(stages),
                 known.model_dump(mode="json"),
                 list(map(redactor.attribution, sampled)),
             )

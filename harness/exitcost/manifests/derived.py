@@ -167,7 +167,9 @@ class DerivedManifest:
         if settings.storage == Storage.ENCRYPTED:
             folder, store = str(self.staged.directory), encrypted_folder(self.staged)
             mounts.append({"type": "encrypted", "path": folder, "uri": f"file:{store}"})
-            mounts += [{"path": p, "uri": f"file:{p}"} for p in plan.code if is_within(p, folder)]
+            # Gramine itself lies below the folder if it was unpacked there, as in a home folder.
+            code = [*plan.code, str(self.gramine.runtime)] if self.gramine else plan.code
+            mounts += [{"path": p, "uri": f"file:{p}"} for p in code if is_within(p, folder)]
         else:
             for path in plan.encrypted:
                 twin = encrypted_folder(self.staged) / os.path.relpath(path, self.staged.directory)

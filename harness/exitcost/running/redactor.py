@@ -6,13 +6,14 @@ output. docs/privacy.md gives the rule.
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
 import tomli_w
 
-from exitcost.core.attribution import Attribution
+from exitcost.core.attribution import Attribution, Lifetime
 from exitcost.core.settings import ENV, HIDDEN, PATH_LISTS, Settings, Value
 from exitcost.manifests.files import is_code
 from exitcost.support.files import is_within
@@ -22,8 +23,8 @@ from exitcost.tracing.footprint import Footprint
 from exitcost.workloads.staging import StagedWorkload
 
 _WORD = re.compile(r"\$\{?\w+|[^\W_]+")
-_MOST_SEARCHES = 300
-"""Each search reads all of the program's code, so further words are hidden without one."""
+_MOST_MISSES = 300
+"""A search in vain reads all of the program's code, so further words are hidden without one."""
 
 
 class Redactor:
@@ -31,7 +32,7 @@ class Redactor:
 
     def __init__(self, staged: StagedWorkload, footprint: Footprint) -> None:
         self._footprint = footprint
-        self._searched: dict[str, bool] = {}
+        self._missed: set[str] = set()
         self.hide(staged)
 
     def hide(self, staged: StagedWorkload) -> None:
@@ -39,11 +40,10 @@ class Redactor:
         self._staged = staged
         self._mask = cache(staged.mask)
         self.manifest = cache(self._manifest)
-
-    @cached_property
-    def _typed_words(self) -> set[str]:
-        typed = self._staged.workload.model_dump(exclude={"env", "manifest"})
-        return set(_WORD.findall(f"{typed} {' '.join(self._staged.argv)}"))
+        footprint, typed = self._footprint, staged.workload.model_dump(exclude={"env", "manifest"})
+        inputs = (path for path in footprint.read | footprint.programs if not self.is_written(path))
+        shown = [str(typed), *staged.argv, *map(self._mask, inputs)]
+        self._public_words = set(_WORD.findall(" ".join(shown)))
 
     @cached_property
     def _code(self) -> list[str]:
@@ -52,14 +52,21 @@ class Redactor:
 
     def _public_word(self, match: re.Match[str]) -> str:
         word = match[0]
-        if word in self._typed_words or word.lstrip("${") in self._staged.variables:
+        if word in self._public_words or word.lstrip("${") in self._staged.variables:
             return word
-        if word not in self._searched and len(self._searched) < _MOST_SEARCHES:
-            self._searched[word] = any(file_has_word(p, word, rb"[^\W_]") for p in self._code)
-        return word if self._searched.get(word) else "*"
+        if word in self._missed or len(self._missed) >= _MOST_MISSES:
+            return "*"
+        if any(file_has_word(path, word, rb"[^\W_]") for path in self._code):
+            self._public_words.add(word)
+            return word
+        self._missed.add(word)
+        return "*"
 
     def output_name(self, name: str) -> str:
-        """Hide each word of a name that the program chose, unless its command or code has it."""
+        """Hide each word of a name or a command line that the program chose.
+
+        A word stays if it is in the typed command, in the code, or in the name of an input.
+        """
         return _WORD.sub(self._public_word, self._mask(name))
 
     def is_written(self, path: str) -> bool:
@@ -119,13 +126,26 @@ class Redactor:
         costliest = sorted(found.sites, key=lambda site: -site.time_s)
         files = dict.fromkeys(site.file for site in costliest if site.file)
         paths = {file: self.path(file) for file in files}
+        processes = dict.fromkeys(site.process for site in costliest)
+        commands = {command: self._command(command) for command in processes}
         sites = [
             site._replace(
-                process=self._mask(site.process),
+                process=commands[site.process],
                 file=site.file and paths[site.file],
                 frames=tuple(f._replace(module=self._mask(f.module)) for f in site.frames),
             )
             for site in found.sites
         ]
-        lifetimes = {self._mask(command): life for command, life in found.lifetimes.items()}
-        return replace(found, sites=sites, lifetimes=lifetimes)
+        return replace(found, sites=sites, lifetimes=self.lifetimes(found.lifetimes))
+
+    def _command(self, command: str) -> str:
+        is_ours = command.startswith("(")  # such as "(an unknown program)"
+        return command if is_ours else self.output_name(command)
+
+    def lifetimes(self, by_command: Mapping[str, Lifetime]) -> dict[str, Lifetime]:
+        """Hide the arguments that the program chose, and add up the stages that then look alike."""
+        public: dict[str, Lifetime] = {}
+        for command, life in by_command.items():
+            name = self._command(command)
+            public[name] = public[name].plus(life) if name in public else life
+        return public

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 _SHORT = 4
-"""A value with fewer characters is replaced only as a whole word, or `1` would spoil `line 12`."""
+"""A shorter value is replaced only as a whole word, or `12` would spoil `line 123`."""
 
 
 class Mask:
@@ -15,7 +15,8 @@ class Mask:
         for name, value in variables.items():
             # An excerpt may hold only one line of a value that has several.
             for piece in (value, *map(str.strip, value.splitlines())):
-                if piece.strip(" \t\r\n./"):
+                # One character hides nothing, and a mask in its place would mislead.
+                if len(piece) > 1 and piece.strip(" \t\r\n./"):
                     self._names.setdefault(piece, name)
         longest_first = sorted(self._names, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_pattern, longest_first)) or "(?!)")
