@@ -11,11 +11,13 @@ import pytest
 
 from exitcost.host.compiler import compiled
 from exitcost.host.gramine import find_gramine
+from exitcost.production.beyond import trusted_code
 from exitcost.production.environment import starter
 from exitcost.production.layout import Backing, Needs, lay_out
-from exitcost.production.packages import package_home, whole_packages
+from exitcost.production.packages import package_home
 from exitcost.production.privacy import Privacy
 from exitcost.results.store import Store
+from exitcost.tracing.footprint import Footprint
 from helpers import ROOT, exitcost, refusal, write
 
 AWKWARD = """it's "a" $HOME #b {{x}} \\n"""
@@ -208,7 +210,7 @@ def test_permissions_decide_what_is_private(tmp_path, name, modes, private):
     subprocess.run(["sh", "-ec", f"{shell_words} {name}"], check=True)
     for path, permissions in modes.items():
         Path(path).chmod(permissions)
-    privacy = Privacy(f"{tmp_path}/work", [f"{tmp_path}/opt"])
+    privacy = Privacy(f"{tmp_path}/work", (f"{tmp_path}/opt",))
     assert privacy.is_private(f"{tmp_path}/{name}") == private
 
 
@@ -313,7 +315,8 @@ def test_a_package_is_trusted_whole_but_never_a_folder_with_data(tmp_path):
         folder.mkdir(parents=True)
     used = {str(write(folder / f"{n}.py", "")) for folder in (package, own) for n in range(6)}
     kept = {path for path in used if "/own/" in path}
-    assert whole_packages(used, [f"{own}/results"], lambda path: False) == {f"{package}/", *kept}
-    assert whole_packages(used, [], lambda path: path.endswith("0.py")) == used
+    write(package / "key", "").chmod(0o600)
+    code = trusted_code(used, [], Footprint(), [f"{own}/results"], Privacy("/work", ()), "")
+    assert (code.files, code.folders) == (kept, {str(package): ("key",)})
     assert package_home(f"{package}/table.json", str(tmp_path)) == str(package.parent)
     assert not package_home(f"{package}/table.json", str(package))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from exitcost.errors import ExitcostError
 from exitcost.support.elf import first_bytes
 from exitcost.support.files import is_within
 from exitcost.tracing.footprint import Footprint
+from exitcost.tracing.paths import source_of
 from exitcost.workloads.staging import StagedWorkload
 
 _GLIBC = re.compile(
@@ -40,8 +41,12 @@ def python_sources(footprint: Footprint) -> set[str]:
 
     Gramine gives files no times, so Python finds each .pyc stale and compiles its source.
     """
-    cached = (re.fullmatch(r"(.*)/__pycache__/(.+?)\..*\.pyc", path) for path in footprint.read)
-    return {f"{match[1]}/{match[2]}.py" for match in cached if match} & footprint.inspected
+    return set(filter(None, map(source_of, footprint.read))) & footprint.inspected
+
+
+def is_glibc(path: str) -> bool:
+    """Return whether a file is a part of glibc, for which Gramine has its own."""
+    return _GLIBC.fullmatch(os.path.basename(path)) is not None
 
 
 def is_code(path: str) -> bool:
@@ -59,6 +64,16 @@ def _is_data(path: str, argv: Sequence[str], programs: set[str]) -> bool:
 
 def _is_library(path: str) -> bool:
     return bool(re.match(r"lib.*\.so", os.path.basename(path)))
+
+
+def _namesakes(paths: Set[str], traced: Set[str]) -> set[str]:
+    """Return the libraries that were not traced, but have the name of one that was.
+
+    The dynamic linker tries such a file on its way to the right one, so a repair may have added it.
+    If it were trusted, the linker would load it.
+    """
+    names = {os.path.basename(path) for path in traced if _is_library(path)}
+    return {path for path in paths - traced if os.path.basename(path) in names}
 
 
 def _chosen_to_encrypt(settings: Settings, directory: Path, inputs: set[str]) -> set[str]:
@@ -87,8 +102,8 @@ def plan_files(staged: StagedWorkload, footprint: Footprint, settings: Settings)
     read = (read | {staged.entry()[0]}) - {"/etc/ld.so.cache"}
     if any(re.search("[\ud800-\udfff]", path) for path in read | written):
         raise ExitcostError("The program uses a file whose name is not UTF-8. Rename that file.")
-    glibc = {path for path in read if _GLIBC.fullmatch(os.path.basename(path))}
-    read -= glibc
+    glibc = set(filter(is_glibc, read))
+    read -= glibc | _namesakes(read, footprint.opened_by.keys())
     data = {path for path in read if _is_data(path, staged.argv, footprint.programs)}
     encrypted = _chosen_to_encrypt(settings, staged.directory, data)
     if storage == Storage.ENCRYPTED:

@@ -11,17 +11,19 @@ from exitcost.support.sizes import GIB, MIB, format_size, power_of_two
 from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.memory import ARENA, THREAD_STACK
 
-HEADROOM = 1.1
+MARGIN = 1.1
 LIBRARY_OS_BYTES = 16 * MIB
 LARGEST_ENCLAVE = 1024 * GIB
 DEFAULT_FILE_LIMIT = 900
+GRAMINE_SLOTS = 4
 _BRK_GAP = 32 * MIB
 _MOST_RESERVED = 3 * GIB // 2  # a runtime that sets aside more sizes itself by the enclave
 
 
 def thread_slots(footprint: Footprint) -> int:
     """Return enough slots for Gramine's three helpers, and for threads that overlap more."""
-    return min(footprint.whole.events["thread"] + 1, 2 * footprint.threads) + 4
+    traced = min(footprint.whole.events["thread"] + 1, 2 * footprint.threads)
+    return max(traced, footprint.headroom.threads) + GRAMINE_SLOTS
 
 
 def file_limit(footprint: Footprint) -> int | None:
@@ -45,9 +47,8 @@ def memory_needed(footprint: Footprint, most_reserved: int = _MOST_RESERVED) -> 
 
     malloc's arenas are left out: without room for them a program still runs, if at a crawl.
     """
-    held = max(footprint.held, footprint.memory - footprint.reserved)
     own = THREAD_STACK + thread_slots(footprint) * SLOT_BYTES + LIBRARY_OS_BYTES
-    return held + min(footprint.set_aside, most_reserved) + own
+    return footprint.used + min(footprint.set_aside, most_reserved) + own
 
 
 def _size_clear_of_stack(footprint: Footprint) -> int:
@@ -94,11 +95,11 @@ def safe_size(
     """
     arenas = 0 if one_arena else _arenas(footprint)
     reserved = min(footprint.largest_reserved, most_reserved) - max(0, saved)
-    largest = max(footprint.largest, reserved)
+    largest = max(footprint.largest, footprint.headroom.largest, reserved)
     if arenas:
         largest = max(largest, 2 * ARENA)
     wasted = largest + min(largest, _BRK_GAP)
-    needed = (memory_needed(footprint, most_reserved) - saved) * HEADROOM
+    needed = (memory_needed(footprint, most_reserved) + footprint.headroom.memory - saved) * MARGIN
     size = max(power_of_two(needed + 2 * ARENA * arenas + wasted), _size_clear_of_stack(footprint))
     if most_reserved < footprint.largest_reserved < size and not _is_default_heap(footprint):
         # It would fit in some layouts, so one good run could hide that it fails in others.

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,20 +12,37 @@ from exitcost.errors import ExitcostError
 from exitcost.manifests.bytecode import modules
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.derived import DerivedManifest
+from exitcost.production.beyond import TrustedCode, trusted_code
 from exitcost.production.environment import short_path, starter, without_users_values
-from exitcost.production.layout import WORK, Layout, lay_out
-from exitcost.production.packages import install_prefixes, whole_packages
+from exitcost.production.headroom import stated_headroom, with_affordable_slots
+from exitcost.production.inputs import guard_inputs
+from exitcost.production.layout import WORK, Backing, Layout, lay_out, outermost
+from exitcost.production.packages import install_prefixes
 from exitcost.production.privacy import Privacy
-from exitcost.production.sorting import sort_files
+from exitcost.production.sorting import SortedFiles, sort_files
 from exitcost.support.cache import cache_prefix
 from exitcost.support.files import is_within
 from exitcost.support.text import flatten
 from exitcost.tracing.footprint import Footprint
+from exitcost.workloads.staging import StagedWorkload
 
 NO_RUNTIME = "{{ gramine.runtimedir() }}"
 """A derived manifest names Gramine's libc like this where Gramine is not installed."""
 PRIVATE_FILES = "private.files"
 """This folder within the encrypted one holds the private files. No mount's name has a dot."""
+PORTABLE_WORK = "/exitcost/work"
+"""The enclave sees the working folder here, unless the program needs its real path."""
+_USUAL_PORT = 8080
+
+
+@dataclass(frozen=True)
+class Port:
+    """The port that exitcost gave a server, which the template makes a variable."""
+
+    traced: int
+    default: int
+    words: frozenset[str]
+    """These arguments and values of variables hold the port."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,8 @@ class Design:
 
     name: str
     work: str
+    enclave_work: str
+    """The program sees the working folder under this path."""
     program: str
     argv: list[str]
     argv_file: str | None
@@ -49,6 +68,14 @@ class Design:
     layout: Layout
     other_mounts: list[dict[str, Value]]
     trusted: list[str]
+    left_out: dict[str, tuple[str, ...]]
+    """Maps trusted folders to the relative paths within them that are not trusted."""
+    own_files: list[str]
+    """The enclave takes these files and whole folders from the working folder, by relative path."""
+    own_folders: list[str]
+    """The enclave must find these folders there too, even if it takes nothing from them."""
+    refused_inputs: list[str]
+    """A runtime could load an input as code if its path matched one of these shell patterns."""
     secret: list[str]
     checked: list[str]
     private: dict[str, str]
@@ -60,6 +87,9 @@ class Design:
     """Maps our own files in the cache to their names in the production folder."""
     runtime: str
     libos: str | None
+    port: Port | None
+    limits: list[str]
+    """These sentences say how far beyond its trace the enclave holds."""
 
     @property
     def keyed(self) -> bool:
@@ -91,28 +121,95 @@ def _helper_names(paths: Collection[str]) -> dict[str, str]:
 
 
 def _environment(
-    given: Mapping[str, object], derived: DerivedManifest, settings: Settings, trusted: set[str]
+    given: Mapping[str, object],
+    staged: StagedWorkload,
+    programs: set[str],
+    settings: Settings,
+    code: set[str],
 ) -> dict[str, str]:
-    staged = derived.staged
+    """Return the variables that are signed. `code` has the traced files that are no inputs."""
     env = {name: value for name, value in given.items() if isinstance(value, str)}
     if f"{keys.ENV}PATH" not in settings:
-        found = {path for path in trusted if os.access(path, os.X_OK)} | derived.footprint.programs
+        found = {path for path in code if os.access(path, os.X_OK)} | programs
         found |= set(filter(None, [staged.which(staged.argv[0])]))
         env["PATH"] = short_path(env["PATH"], found, str(staged.directory))
-    if any(path.endswith(".py") for path in trusted):
+    if any(path.endswith(".py") for path in code):
         env["PYTHONDONTWRITEBYTECODE"] = "1"  # without file times, a stale .pyc would look fresh
+    if "MALLOC_ARENA_MAX" not in given:
+        env["MALLOC_ARENA_MAX"] = "1"  # or each thread beyond the trace would take 64 MB
+    for name, value in staged.workload.env.items():
+        if value == "{port}" and name not in env:
+            env[name] = str(staged.port)
     return env
 
 
+def _port(staged: StagedWorkload, argv: list[str], env: Mapping[str, str]) -> Port | None:
+    """Find where `{port}` was filled in, which a number that only equals the port was not."""
+    workload = staged.workload
+    if not (workload.server and staged.port):
+        return None
+    _, on_other_port = replace(staged, port=staged.port + 1).entry()
+    words = {word for word, other in zip(argv, on_other_port, strict=False) if word != other}
+    words |= {env[name] for name, text in workload.env.items() if "{port}" in text and name in env}
+    if not words:
+        return None
+    return Port(staged.port, workload.server.port or _USUAL_PORT, frozenset(words))
+
+
+def _search_path(staged: StagedWorkload, variable: str, value: str | None) -> list[str]:
+    """Return the folders of a list of paths, in which an empty entry is the working folder."""
+    value = staged.environment.get(variable) if value is None else value
+    if not value:
+        return []
+    return [os.path.normpath(staged.directory / folder) for folder in value.split(":")]
+
+
+def _widened(
+    files: SortedFiles,
+    traced: set[str],
+    staged: StagedWorkload,
+    footprint: Footprint,
+    privacy: Privacy,
+) -> TrustedCode:
+    needs = files.needs
+    apart = {needs.work, str(Path.home()), *needs.tmpfs, *needs.passing, *needs.spare}
+    apart |= needs.secret | needs.checked | files.readable | files.private
+    search_path = ":".join(_search_path(staged, "LD_LIBRARY_PATH", None))
+    return trusted_code(traced, files.own, footprint, apart, privacy, search_path)
+
+
+def _from_work(paths: Iterable[str], layout: Layout, work: str) -> list[str]:
+    """Return the relative names of those paths that the enclave takes from the working folder."""
+    inside = {path for path in paths if is_within(path, work) and path != work}
+    return sorted(os.path.relpath(p, work) for p in inside if layout.backing(p) == Backing.HOST)
+
+
+def _limits(settings: Settings, footprint: Footprint, code: TrustedCode) -> list[str]:
+    limits = [stated_headroom(settings, footprint)]
+    if settings.get(keys.TRIM_TRUSTED):
+        limits.append(f"With {keys.TRIM_TRUSTED}, only the code that the trace used is trusted.")
+    for folder in code.too_large:
+        limits.append(
+            f"{folder} has too many files to be trusted whole, so the program may not be able to "
+            "load code from it that the trace did not. Install only what the program needs."
+        )
+    return limits
+
+
 def design(
-    derived: DerivedManifest, settings: Settings, results: Collection[str], *, idle: bool = False
+    derived: DerivedManifest,
+    settings: Settings,
+    results: Collection[str],
+    enclave_work: str,
+    *,
+    idle: bool = False,
 ) -> Design:
     """Return the design. `results` are the real paths of the files that a native run leaves."""
     staged, footprint, cached = derived.staged, derived.footprint, cache_prefix()
     work = str(staged.directory)
     runtime = str(derived.gramine.runtime) if derived.gramine else NO_RUNTIME
     prefixes = install_prefixes({*footprint.programs, staged.entry()[0]}, work)
-    privacy = Privacy(work, prefixes)
+    privacy = Privacy(work, tuple(prefixes))
     # Compiled modules are trusted, so none may be made from a private source or taken along.
     private_modules = set(filter(privacy.is_private, modules(footprint)))
     public = _without_modules(footprint, private_modules)
@@ -122,6 +219,7 @@ def design(
         # Without its temporary folders, no file loses its trust for lying in one.
         footprint=public.model_copy(update={"temporary_folders": set()}),
     )
+    settings = with_affordable_slots(settings, footprint)
     table = tomllib.loads(derived.text(settings, idle=idle))
     loader, given = table["loader"], table["loader"].pop("env")
     program, argv = table["libos"].pop("entrypoint"), loader.pop("argv", [])
@@ -151,21 +249,38 @@ def design(
         privacy,
         results,
     )
-    layout, trusted = lay_out(files.needs), set(files.trusted)
-    env = _environment(given, derived, settings, trusted | files.private)
+    traced = {p for p in files.trusted if not is_within(p, runtime) and f"file:{p}" != libos}
+    code = TrustedCode(traced)
+    if not settings.get(keys.TRIM_TRUSTED):
+        code = _widened(files, traced, staged, footprint, privacy)
+    whole = {path.rstrip("/") for path in code.entries if path.endswith("/")}
+    layout = lay_out(replace(files.needs, code=files.needs.code | code.files | whole))
+    env = _environment(given, derived.staged, footprint.programs, settings, traced | files.private)
+    libraries = [*env["LD_LIBRARY_PATH"].split(":"), *code.library_folders]
+    env["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(libraries))
+    generated = footprint.written & footprint.python_code
+    guard = guard_inputs(
+        layout,
+        footprint,
+        code.files | whole | private_modules | generated,
+        {v: _search_path(staged, v, env.get(v)) for v in ("PYTHONPATH", "LD_LIBRARY_PATH")},
+    )
+    env = guard.env | env
     variables = sorted(given.keys() - env.keys())
     first = str(starter()) if layout.names or files.private or variables else None
     if first:
         helpers.add(first)
-    trusted = {path for path in trusted if not is_within(path, runtime) and f"file:{path}" != libos}
-    if not settings.get(keys.TRIM_TRUSTED):
-        data = {*files.needs.secret, *files.needs.checked, *files.readable}
-        apart = {work, str(Path.home()), *layout.names, *tmpfs, *data}
-        trusted = whole_packages(trusted, apart, privacy.is_private)
+    helpers.update(guard.helpers)
+    shown = {*code.files, *files.needs.code, *footprint.inspected, *map(file_path, others)}
+    shown = {p.rstrip("/") for p in shown if is_within(p, work) and "/__pycache__/" not in p}
+    shown = {p for p in shown - files.private if not any(is_within(p, f) for f in whole)} | whole
+    own_files = _from_work(outermost(shown - {work}), layout, work)
+    listed_folders = (p for p in files.needs.listed if not any(is_within(p, f) for f in shown))
     mounted = (path for path in map(file_path, others) if ours(path))
     return Design(
         name=staged.workload.name,
         work=work,
+        enclave_work=enclave_work,
         program=program,
         argv=argv,
         argv_file=argv_file and file_path(argv_file),
@@ -177,8 +292,12 @@ def design(
             {k: v for k, v in flatten(table).items() if (k, v) != (keys.RPC_THREADS, 0)}
         ),
         layout=layout,
-        other_mounts=others,
-        trusted=sorted(trusted | helpers),
+        other_mounts=others + guard.mounts,
+        trusted=sorted(code.entries | helpers),
+        left_out=code.folders,
+        own_files=own_files,
+        own_folders=_from_work(listed_folders, layout, work),
+        refused_inputs=guard.refused,
         secret=sorted(files.needs.secret),
         checked=sorted(files.needs.checked),
         private={path: _private_name(path, work) for path in sorted(files.private)},
@@ -187,4 +306,6 @@ def design(
         helpers=_helper_names({*mounted, *(path.rstrip("/") for path in helpers)}),
         runtime=runtime,
         libos=libos and file_path(libos),
+        port=_port(staged, argv, env) if not idle else None,
+        limits=_limits(settings, footprint, code),
     )

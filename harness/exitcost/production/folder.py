@@ -15,7 +15,7 @@ from exitcost.manifests.files import is_code
 from exitcost.manifests.risks import OLD_FILES, OPEN_SOCKETS, concessions, risks
 from exitcost.manifests.standalone import copy_scratch_file
 from exitcost.production import texts
-from exitcost.production.design import Design
+from exitcost.production.design import PORTABLE_WORK, Design
 from exitcost.production.record import RECORD, FolderRecord
 from exitcost.production.source import ProductionManifest
 from exitcost.support.files import RESOURCES, is_within, refuse_existing
@@ -58,7 +58,7 @@ def require_room(folder: Path) -> None:
     place = _nearest(folder)
     if not (place.is_dir() and os.access(place, os.W_OK)):
         raise ExitcostError(f"{place} is not a folder that you may write to. Give another -o.")
-    for name in (*_WRITTEN, *BUILT, *_OTHER_MAKEFILES):
+    for name in (*_WRITTEN, *BUILT, texts.CODE, *_OTHER_MAKEFILES):
         refuse_existing(folder / name, "give another folder with -o")
 
 
@@ -90,8 +90,7 @@ def _limits(design: Design, prints: bool, reads: bool, serves: bool) -> list[str
         OLD_FILES: design.keyed,
         "Nothing attests the enclave, so a client cannot tell it from a fake. Gramine's RA-TLS "
         "does that.": not design.keyed,
-        "The sizes and the trusted files fit the traced run. A larger input may need more, so "
-        "trace your largest, or give make an ENCLAVE_SIZE.": True,
+        **dict.fromkeys(design.limits, True),
     }
     return [text for text, applies in found.items() if applies]
 
@@ -110,7 +109,7 @@ def _copy(paths: Iterable[tuple[str, Path]], scratch: str | None) -> None:
         if os.path.isdir(source):
             shutil.copytree(source, target)
         elif scratch:
-            copy_scratch_file(source, target, scratch, texts.SCRATCH_WORK)
+            copy_scratch_file(source, target, scratch, PORTABLE_WORK)
         else:
             shutil.copy(source, target)
 
@@ -181,7 +180,7 @@ def write_folder(
     limits = _limits(design, prints, reads=bool(staged.stdin), serves=bool(staged.workload.server))
     files = {
         TEMPLATE: source.export(settings, folder),
-        "Makefile": texts.makefile(design, encrypts_input=encrypts),
+        "Makefile": texts.makefile(design, scratch=bool(scratch), encrypts_input=encrypts),
         "README.md": texts.readme(
             design, scratch=bool(scratch), inputs=sorted(inputs), limits=limits, tried=tried
         ),
@@ -204,8 +203,7 @@ def write_folder(
         _copy(((path, draft / texts.HELPERS / name) for path, name in design.helpers.items()), None)
         if scratch:
             app = draft / texts.APP
-            code = [path.rstrip("/") for path in design.trusted if is_within(path, scratch)]
-            _copy(((path, app / os.path.relpath(path, scratch)) for path in code), scratch)
+            _copy(((f"{scratch}/{name}", app / name) for name in design.own_files), scratch)
         for name, text in files.items():
             (draft / name).write_text(text, encoding="utf-8")
     private = list(design.private.values())

@@ -61,6 +61,20 @@ class Layout:
         """Return the innermost encrypted mount that holds a path."""
         return _innermost(path, self.names)
 
+    def backing(self, path: str) -> Backing:
+        """Return what is behind the innermost mount that holds a path."""
+        return self.mounts.get(_innermost(path, self.mounts) or "", Backing.HOST)
+
+    def takes_input(self, path: str) -> bool:
+        """Return whether whoever gives the inputs decides what the enclave finds at this path."""
+        return bool(_innermost(path, self.data)) and self.backing(path) != Backing.HOST
+
+    @property
+    def code_mounts(self) -> list[str]:
+        """These mounts show code within the folders of inputs and results."""
+        on_host = (path for path, backing in self.mounts.items() if backing == Backing.HOST)
+        return [path for path in on_host if _innermost(path, self.data)]
+
     def stored(self, path: str) -> str:
         """Return a path's name within the host's encrypted folder."""
         area = self.area(path)

@@ -2,7 +2,6 @@
 
 import os
 import stat
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +20,7 @@ class Privacy:
     """Judges files. `work` is the working folder, and programs are installed in `prefixes`."""
 
     work: str
-    prefixes: Collection[str]
+    prefixes: tuple[str, ...]
 
     def is_private(self, path: str) -> bool:
         """Data is private unless everyone may read it, and code if only its owner may.

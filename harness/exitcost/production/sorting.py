@@ -5,28 +5,36 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from exitcost.core.settings import Settings, Storage
+from exitcost.manifests.checks import file_path
 from exitcost.manifests.files import FilePlan
 from exitcost.production.layout import Needs
 from exitcost.production.packages import package_home
 from exitcost.production.privacy import Privacy
+from exitcost.production.runtimes import runtimes_of, was_run
 from exitcost.support.files import is_within
 from exitcost.tracing.footprint import Footprint
 from exitcost.workloads.staging import StagedWorkload
 
-_SYSTEM = ("/usr", "/etc", "/lib", "/lib64")
+_SYSTEM = ("/usr", "/etc", "/lib", "/lib64", "/bin", "/sbin")
 
 
 @dataclass(frozen=True)
 class SortedFiles:
-    """`readable` is the data among the `trusted` files, which are otherwise code.
+    """Holds the files by their protection.
 
-    `private` are the files that would be trusted, were it not for their permissions.
+    Among the `trusted` files, `readable` is data and `own` is code that no installer put there.
+    `private` files are encrypted one by one, mostly because of their permissions.
     """
 
     needs: Needs
     trusted: frozenset[str]
+    own: frozenset[str]
     readable: frozenset[str]
     private: frozenset[str]
+
+
+def _is_cache(path: str) -> bool:
+    return "/__pycache__/" in path
 
 
 def sort_files(
@@ -53,13 +61,33 @@ def sort_files(
     gone = {
         p for p in written - footprint.changed if outside(p) and os.path.realpath(p) not in results
     }
-    data = {path for path in (*plan.trusted_data, *plan.encrypted) if not installed(path)} - written
+    # Python does without its .pyc files, which come and go, and would change the measurement.
+    listed = {path for path in listed | footprint.read & set(plan.encrypted) if not _is_cache(path)}
+    chosen = set(map(file_path, settings.entries("sgx.trusted_files")))
+    own = {
+        path for path in listed | set(plan.encrypted) if not (installed(path) or _is_cache(path))
+    }
+    runtimes = runtimes_of(footprint)
+    known_data = {*plan.trusted_data, *plan.encrypted}
+    data = {
+        path
+        for path in own - written - chosen
+        if path in footprint.opened_by or path in known_data
+        if not (path in footprint.read and was_run(path, footprint, runtimes))
+    }
+    # The root folder cannot be an encrypted mount, so a file in it is a mount of its own. An empty
+    # one, such as /.dockerenv, has nothing to hide.
+    in_root = {path for path in data if os.path.dirname(path) == "/" and outside(path)}
+    data -= in_root
     secret = data if settings.storage == Storage.ENCRYPTED else data & set(plan.encrypted)
     checked = {path for path in data - secret if not outside(path)}
-    trusted = (listed | footprint.read & set(plan.encrypted)) - written - secret - checked
+    trusted = listed - written - secret - checked
     private = set(filter(privacy.is_private, trusted | checked))
+    if settings.storage == Storage.ENCRYPTED:
+        private |= set(filter(os.path.getsize, in_root))
     trusted, checked = trusted - private, checked - private
     seen = {path for path in footprint.inspected if outside(path) or installed(path)}
+    seen = {path for path in seen if not _is_cache(path)}
     needs = Needs(
         work=work,
         code=frozenset(path.rstrip("/") for path in trusted | (seen - written - secret - private)),
@@ -72,6 +100,11 @@ def sort_files(
         made=frozenset(footprint.folders_made),
         forks=bool(footprint.forks),
     )
-    named = {path for path in plan.trusted_data if not installed(path) or path in staged.argv}
-    private = {path for path in private if "/__pycache__/" not in path}  # Python needs none
-    return SortedFiles(needs, frozenset(trusted), frozenset(named & trusted), frozenset(private))
+    named = data | in_root | (set(plan.trusted_data) & set(staged.argv))
+    return SortedFiles(
+        needs,
+        trusted=frozenset(trusted),
+        own=frozenset((trusted & own) - data),
+        readable=frozenset(named & trusted),
+        private=frozenset(private),
+    )

@@ -1,6 +1,8 @@
 """exitcost runs and tunes the production folder's own template, with a test key."""
 
+import os
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,17 +11,31 @@ import jinja2
 from exitcost.core import settings as keys
 from exitcost.core.settings import Settings, Storage
 from exitcost.errors import ExitcostError
+from exitcost.manifests.checks import EDMM_MIN_SIZE
 from exitcost.manifests.derived import DerivedManifest
 from exitcost.manifests.encrypted import PUBLIC_KEY, EncryptedFiles, encrypted_folder
 from exitcost.manifests.render import hide_jinja
 from exitcost.manifests.risks import FLOCK, risks
 from exitcost.manifests.source import Protection
-from exitcost.production.design import PRIVATE_FILES, Design, design
+from exitcost.production.design import PORTABLE_WORK, PRIVATE_FILES, Design, design
 from exitcost.production.environment import without_users_values
+from exitcost.production.headroom import roomy_settings
 from exitcost.production.texts import template
 from exitcost.support.files import is_within
+from exitcost.support.search import file_has_word
 from exitcost.tracing.footprint import Footprint
 from exitcost.workloads.model import Workload
+
+_USER, _GROUP = "loader.uid", "loader.gid"
+_NOBODY = 65534
+
+
+def traced_identity() -> Settings:
+    """Return the settings under which a program has the user and the folder of its trace.
+
+    Without them it has the same ones wherever it was traced, and so the same measurement.
+    """
+    return Settings({_USER: os.getuid(), _GROUP: os.getgid()})
 
 
 def production_settings(workload: Workload, given: Settings) -> Settings:
@@ -36,6 +52,10 @@ def production_settings(workload: Workload, given: Settings) -> Settings:
             raise ExitcostError(
                 f"{risk.key} is unfit for --production. {risk.danger} Leave it out."
             )
+    stated = workload.manifest | given
+    too_small = keys.ENCLAVE_SIZE in stated and stated.enclave_size < EDMM_MIN_SIZE
+    if (too_small or stated.preheat) and keys.EDMM not in stated:
+        given |= {keys.EDMM: False}
     trusted = storage == Storage.TRUSTED
     return given | {keys.STORAGE: (Storage.TRUSTED if trusted else Storage.ENCRYPTED).value}
 
@@ -49,6 +69,8 @@ class ProductionManifest:
 
     derived: DerivedManifest
     results: frozenset[str]
+    edmm: bool = False
+    """This is true if the target machine has EDMM."""
     directory: None = None
     files_key: None = None
     _designs: dict[tuple[Settings, bool], Design] = field(default_factory=dict, init=False)
@@ -59,15 +81,35 @@ class ProductionManifest:
         return []
 
     def defaults(self) -> Settings:
-        """Return the derived settings, without any that would be in Gramine's banner unasked."""
+        """Return the derived settings with headroom, and none in Gramine's banner unasked."""
         derived = self.derived.defaults()
         given = self.derived.staged.workload.manifest
-        return Settings({k: v for k, v in derived.items() if k != FLOCK or k in given})
+        roomy = roomy_settings(self.derived.footprint, self.derived.version, edmm=self.edmm)
+        return Settings({k: v for k, v in derived.items() if k != FLOCK}) | roomy | given
+
+    @cached_property
+    def _names_its_folder(self) -> bool:
+        """This is true if a variable or a file holds the path of the working folder."""
+        staged, footprint = self.derived.staged, self.derived.footprint
+        work = str(staged.directory)
+        if any(work in value for name, value in staged.variables.items() if name != "PATH"):
+            return True
+        files = (p for p in footprint.read | footprint.changed if "/__pycache__/" not in p)
+        return any(file_has_word(path, work) for path in files)
 
     def design(self, settings: Settings, *, idle: bool = False) -> Design:
         """Return the design that the folder is made from."""
         if (settings, idle) not in self._designs:
-            self._designs[settings, idle] = design(self.derived, settings, self.results, idle=idle)
+            staged, work, full = self.derived.staged, PORTABLE_WORK, settings
+            # Only a run under Gramine can show that the program does without its own identity.
+            as_traced = _USER in settings or not self.derived.gramine
+            if not as_traced:
+                full = Settings({_USER: _NOBODY, _GROUP: _NOBODY}) | settings
+            if as_traced or staged.inputs or self._names_its_folder:
+                work = str(staged.directory)
+            self._designs[settings, idle] = design(
+                self.derived, full, self.results, work, idle=idle
+            )
         return self._designs[settings, idle]
 
     def protection(self, settings: Settings, footprint: Footprint) -> Protection:
@@ -108,7 +150,11 @@ class ProductionManifest:
         plan, staged = self.design(settings, idle=idle), self.derived.staged
         text = template(replace(plan, helpers={}), scratch=False, in_place=True)
         expanded = jinja2.Template(text, undefined=jinja2.StrictUndefined).render(
-            gramine=SimpleNamespace(runtimedir=lambda: plan.runtime, libos=plan.libos),
+            gramine=SimpleNamespace(
+                runtimedir=lambda: plan.runtime, libos=plan.libos, pkglibdir=Path()
+            ),
+            app_dir=plan.work,
+            port=staged.port,
             encrypted_dir=str(encrypted_folder(staged)),
             test_key=PUBLIC_KEY.hex(),
         )

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import cache
 
 import jinja2
@@ -14,15 +15,16 @@ from exitcost.errors import ExitcostError
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.encrypted import VARIABLES_FILE
 from exitcost.manifests.render import Raw, comment, dotted, toml_key, toml_value
-from exitcost.production.design import PRIVATE_FILES, Design
+from exitcost.production.design import PORTABLE_WORK, PRIVATE_FILES, Design
 from exitcost.production.layout import Backing
+from exitcost.support.cache import cache_prefix
 from exitcost.support.files import RESOURCES, is_within
 
-SCRATCH_WORK = "/work"
-"""The enclave's name for a working folder that was one of ours."""
 HELPERS, APP, INPUT, PRIVATE = "helpers", "app", "input", "private"
-_STARTER, _VARIABLES = "/exitcost/starter", "/exitcost/variables"
-"""Where the enclave sees the starter, and the file that it reads."""
+CODE = "code"
+"""make links the program's own code into this folder, so the manifest need not say where it is."""
+_STARTER, _VARIABLES = "/dev/exitcost/starter", "/dev/exitcost/variables"
+"""Where the enclave sees the starter, and its file. A listing of / does not show them there."""
 _OWN_VARIABLES = ("WORK_DIR", "APP_DIR", "INPUT_DIR", "ENCRYPTED_DIR")
 
 
@@ -47,11 +49,16 @@ def _environment() -> jinja2.Environment:
         "key": toml_key,
         "dotted": dotted,
         "comment": comment,
-        "jinja": lambda text: json.dumps(text, ensure_ascii=False),
+        "jinja": _in_jinja,
         "recipe": _in_recipe,
+        "literal": lambda name: re.sub(r"([*?\[\\])", r"\\\1", name),
     }
     environment.globals |= {"private_files": PRIVATE_FILES, "variables_file": VARIABLES_FILE}
     return environment
+
+
+def _in_jinja(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _in_recipe(text: str) -> str:
@@ -95,7 +102,18 @@ class _Speller:
 
     def inside(self, text: str) -> Raw:
         """Spell text that the program sees, such as an argument or a path in the enclave."""
-        return self._spell(text, "work_dir")
+        spelt, port = self._spell(text, "work_dir"), self._design.port
+        if port and text in port.words:
+            return Raw(re.sub(rf"(?<!\d){port.traced}(?!\d)", "{{ port }}", spelt))
+        return spelt
+
+    def folder(self, path: str) -> str:
+        """Spell a Jinja expression for the path of a folder of code on the host."""
+        places = {prefix: name for name, prefix in prefix_variables(self._design).items()}
+        for place, name in (places | {self._design.work: "app_dir"}).items():
+            if is_within(path, place):
+                return f"paths.{name} ~ {_in_jinja(path.removeprefix(place))}"
+        return _in_jinja(path)
 
     def host(self, path: str) -> Raw:
         """Spell the URI of a file of code on the host."""
@@ -150,11 +168,22 @@ def _own_code(design: Design) -> list[str]:
     return [layout.given(path) for path in code if work in layout.data]
 
 
+def _known_inputs(design: Design) -> list[str]:
+    """List the traced inputs that have names of code, and that the Makefile must not refuse."""
+    names = (design.layout.given(path) for path in (*design.secret, *design.checked))
+    return [n for n in names if any(fnmatchcase(f"./{n}", p) for p in design.refused_inputs)]
+
+
 def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
     """Render the manifest template. `in_place` takes trusted inputs from where they were traced."""
     spell, env = _Speller(design), dict(design.env)
     preload = env.pop("LD_PRELOAD", "") if design.keyed else ""
-    copied = APP if any(is_within(path, design.work) for path in design.trusted) else "."
+    folders = {  # Our own folders are as we made them, so Gramine may list those itself.
+        path: design.left_out.get(path.rstrip("/"), ())
+        for path in design.trusted
+        if (path.endswith("/") and not is_within(path, cache_prefix()))
+        or path[:-1] in design.left_out
+    }
     inputs = []
     if in_place:
         inputs = [toml_value(f"file:{path}") for path in design.checked]
@@ -165,8 +194,8 @@ def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
         .get_template("app.manifest.template.j2")
         .render(
             design=design,
-            work_dir=SCRATCH_WORK if scratch else design.work,
-            app_dir=_has_own_code(design) and (copied if scratch else design.work),
+            work_dir=PORTABLE_WORK if scratch else design.enclave_work,
+            app_dir=CODE,
             prefixes=prefix_variables(design),
             spell=spell,
             env=env,
@@ -176,6 +205,8 @@ def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
             argv=list(map(spell.inside, design.argv)),
             mounts=_mounts(design, spell, in_place),
             inputs=inputs,
+            files=[path for path in design.trusted if path not in folders],
+            folders=folders,
             has_hosts="/etc/hosts" in design.trusted,
         )
     )
@@ -186,7 +217,7 @@ def _folder_values(design: Design) -> dict[str, object]:
     return {
         "design": design,
         "prefixes": prefix_variables(design),
-        "port": None,
+        "port": design.port and design.port.default,
         "own_code": _has_own_code(design),
         "code": _own_code(design),
         "areas": [
@@ -197,7 +228,7 @@ def _folder_values(design: Design) -> dict[str, object]:
     }
 
 
-def makefile(design: Design, *, encrypts_input: bool) -> str:
+def makefile(design: Design, *, scratch: bool, encrypts_input: bool) -> str:
     """Render the Makefile, which names the program's variables and never holds their values."""
     for name in design.variables:
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
@@ -211,6 +242,8 @@ def makefile(design: Design, *, encrypts_input: bool) -> str:
         .render(
             _folder_values(design),
             encrypts_input=encrypts_input,
+            app_dir=APP if scratch else design.work,
+            known_inputs=_known_inputs(design),
             folders=deepest,
             programs=programs,
         )
@@ -221,13 +254,15 @@ def readme(
     design: Design, *, scratch: bool, inputs: Sequence[str], limits: Sequence[str], tried: str
 ) -> str:
     """Render the README, which gives the steps from a trial to a signed enclave."""
-    work = SCRATCH_WORK if scratch else design.work
+    work, argv = PORTABLE_WORK if scratch else design.enclave_work, design.argv
+    if port := design.port:
+        argv = [w.replace(str(port.traced), "PORT") if w in port.words else w for w in argv]
     return (
         _environment()
         .get_template("README.md.j2")
         .render(
             _folder_values(design),
-            command=shlex.join(design.argv).replace(design.work, work),
+            command=shlex.join(argv).replace(design.work, work),
             inputs=inputs,
             limits=limits,
             tried=tried,

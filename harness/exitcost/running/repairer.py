@@ -9,7 +9,9 @@ from exitcost.core.terms import Mode
 from exitcost.diagnosis.denials import Denials
 from exitcost.diagnosis.repairs import REPAIRABLE, FailedRun, Repairs, mocked_calls
 from exitcost.manifests.derived import DerivedManifest
-from exitcost.production.source import ProductionManifest
+from exitcost.manifests.sizing import fitted_sizes
+from exitcost.production.headroom import with_headroom
+from exitcost.production.source import ProductionManifest, traced_identity
 from exitcost.results.runs import Outcome
 from exitcost.running.launcher import Launcher, Toolchain, Variant
 from exitcost.running.missing_calls import MissingCallFinder
@@ -18,6 +20,12 @@ from exitcost.running.runner import MakeSampler, Runner
 from exitcost.user_manifests.source import UserManifest
 
 MAX_REPAIRS = 8
+
+
+def _has_edmm(toolchain: Toolchain) -> bool:
+    """Tell whether the target can use EDMM, which also needs EXINFO and Gramine 1.6."""
+    new_enough = not toolchain.gramine or toolchain.gramine.version >= (1, 6)
+    return new_enough and toolchain.device.profile.edmm and toolchain.device.exinfo
 
 
 class Repairer:
@@ -30,6 +38,9 @@ class Repairer:
         own: UserManifest | None,
         production: bool = False,
     ) -> None:
+        if production:
+            footprint = with_headroom(program.footprint, edmm=_has_edmm(toolchain))
+            program = replace(program, footprint=footprint, sizes=fitted_sizes(footprint))
         self.program, self.toolchain, self._own = program, toolchain, own
         self._production = production
         self._repairs, self._missing_calls = Repairs(), MissingCallFinder(program)
@@ -47,7 +58,8 @@ class Repairer:
             staged, self._repairs.applied_to(program.footprint), toolchain.gramine
         )
         results = frozenset(program.reference.first.written)
-        source = ProductionManifest(derived, results) if self._production else derived
+        shipped = ProductionManifest(derived, results, _has_edmm(toolchain))
+        source = shipped if self._production else derived
         base = source.defaults() | program.sizes | staged.workload.manifest | self._repairs.settings
         base = toolchain.device.fitted(base)
         return Runner(program, Launcher(staged, source, base, toolchain, work))
@@ -58,6 +70,8 @@ class Repairer:
 
     def _next_step(self, variant: Variant, failure: Failure) -> Repairs | Failure:
         settings, gramine = self.runner.launcher.settings(variant), self.toolchain.gramine
+        if self._production and not traced_identity().keys() & settings.keys():
+            return replace(self._repairs, settings=self._repairs.settings | traced_identity())
         pinned = {*variant.settings, *self.program.staged.workload.manifest}
         if gramine and gramine.version < (1, 8):
             pinned |= {MOCKED_CALLS, FILE_LIMIT}

@@ -38,6 +38,17 @@ class Activity(BaseModel):
     """The keys are real paths."""
 
 
+class Headroom(BaseModel):
+    """Says how much room an enclave gets beyond the trace. Only a production enclave has any."""
+
+    memory: int = 0
+    """These bytes are added to what the trace needed."""
+    largest: int = 0
+    """A single mapping of this size must fit."""
+    threads: int = 0
+    """One process may have this many threads at once."""
+
+
 class Footprint(BaseModel):
     """Paths are absolute and as the program named them, since Gramine does not see symlinks."""
 
@@ -54,6 +65,10 @@ class Footprint(BaseModel):
     folders_made: set[str] = set()
     temporary_folders: set[str] = set()
     """The program made files with random names in these folders."""
+    opened_by: dict[str, set[str]] = {}
+    """Maps each file of `read` to the names of the programs that opened it."""
+    python_code: set[str] = set()
+    """Python imported these files, or ran them as its script."""
     raw_syscalls_from: set[str] = set()
     threads: int = 1
     """One process had at most this many threads at once."""
@@ -79,6 +94,12 @@ class Footprint(BaseModel):
     load: Activity | None = None
     requests: int | None = None
     load_s: float | None = None
+    headroom: Headroom = Field(default_factory=Headroom)
+
+    @property
+    def used(self) -> int:
+        """One process had at most this many bytes in use, rather than only reserved."""
+        return max(self.held, self.memory - self.reserved)
 
     @property
     def forks(self) -> int:

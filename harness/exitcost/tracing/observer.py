@@ -11,7 +11,7 @@ from exitcost.support.elf import dynamic_linker, is_elf, shebang
 from exitcost.tracing.footprint import Activity, Footprint
 from exitcost.tracing.memory import AddressSpace, is_lazy, segments
 from exitcost.tracing.page_changes import CHANGING_CALLS, PageChanges
-from exitcost.tracing.paths import PATH_CALLS, PathTracker, is_virtual
+from exitcost.tracing.paths import PATH_CALLS, PathTracker, is_virtual, source_of
 from exitcost.tracing.strace import FORKS, Call, descriptor_target, parse_calls, path_arguments
 from exitcost.tracing.traffic import Tally, Traffic
 
@@ -145,10 +145,20 @@ class Observer:
             self._on_exec(process, paths[0])
             return
         process.traffic.on_path(call, paths, succeeded)
+        if call.name.startswith("open"):
+            self._note_opener(process.program, paths[0], succeeded)
         if succeeded and call.name == "chdir":
             process.cwd = paths[0]
         elif succeeded:
             self._paths.follow(call.name, paths, call.arguments)
+
+    def _note_opener(self, program: str, path: str, succeeded: bool) -> None:
+        """Keep the signs that tell code from data. Python looks for a .pyc before each import."""
+        if source := source_of(path):
+            self.footprint.python_code.add(source)
+        elif succeeded:
+            names = map(os.path.basename, (program, self.tally.real(program)))
+            self.footprint.opened_by.setdefault(path, set()).update(names)
 
     def _on_memory(self, process: _TracedProcess, call: Call, result: int) -> None:
         footprint, memory = self.footprint, process.memory
@@ -201,6 +211,9 @@ class Observer:
             self._note_peak(process)
         elif name == "fchdir" and succeeded:
             process.cwd = descriptor_target(call.arguments)
+        elif name == "ioctl" and call.arguments.endswith("FIOCLEX"):
+            # Python does this to the script that it runs, and to no file that the script opens.
+            self.footprint.python_code.add(descriptor_target(call.arguments))
         elif name == "exit":
             process.threads -= 1
         elif name == "exit_group":

@@ -16,6 +16,13 @@ PATH_CALLS = frozenset(
     | {"unlink", "unlinkat", "mkdir", "mkdirat", "truncate", "readlink", "readlinkat"}
 )  # fmt: skip
 _WRITING = re.compile(r"O_WRONLY|O_RDWR|O_CREAT|O_TRUNC")
+_BYTECODE = re.compile(r"(.*)/__pycache__/([^/]+?)\.[^/]*\.pyc")
+
+
+def source_of(path: str) -> str | None:
+    """Return the source of a .pyc file in __pycache__, or None for any other file."""
+    match = _BYTECODE.fullmatch(path)
+    return f"{match[1]}/{match[2]}.py" if match else None
 
 
 def is_virtual(path: str) -> bool:
@@ -100,4 +107,7 @@ class PathTracker:
         }
         footprint.removed &= gone
         footprint.read = set(filter(os.path.isfile, footprint.read - footprint.written))
+        footprint.opened_by = {
+            p: by for p, by in footprint.opened_by.items() if p in footprint.read
+        }
         footprint.inspected = set(filter(os.path.isfile, footprint.inspected - footprint.read))

@@ -12,6 +12,7 @@ from typing import Self
 from exitcost.core.failure_log import FailureLog
 from exitcost.core.settings import Settings
 from exitcost.production.folder import BUILT
+from exitcost.production.texts import CODE
 from exitcost.support.process import capture, last_line
 from exitcost.support.text import flatten
 
@@ -49,6 +50,8 @@ class FolderCopy:
         def left_out(parent: str, names: list[str]) -> set[str]:
             if Path(parent) == folder:
                 return _LEFT_BEHIND & set(names)
+            if Path(parent).is_relative_to(folder / CODE):  # make links these again.
+                return {name for name in names if Path(parent, name).is_symlink()}
             return set()
 
         try:
