@@ -119,7 +119,7 @@ def test_template_is_the_same_for_another_folder_user_and_variables(tmp_path, mo
     monkeypatch.setattr(os, "getuid", lambda: 1234)
     other = project(tmp_path / "a" / "second one")
     subprocess.run([PYTHON, "-m", "compileall", "-q", other], check=True)
-    assert template(other, OTHER="2")[0] == first and str(tmp_path) not in first
+    assert template(other, TZ="Europe/Paris")[0] == first and str(tmp_path) not in first
 
 
 def test_program_whose_files_name_its_folder_keeps_that_path(tmp_path):

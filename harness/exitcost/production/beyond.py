@@ -74,7 +74,7 @@ def _content(folder: str, privacy: Privacy, skipped: re.Pattern[str] | None = No
             doubtful = closed or not entry.stat().st_mode & stat.S_IROTH
             if (
                 (skipped and parent == folder and skipped.fullmatch(name))
-                or not os.access(entry.path, os.R_OK)
+                or not os.access(entry.path, (os.R_OK | os.X_OK) if entry.is_dir() else os.R_OK)
                 or (doubtful and privacy.is_private(entry.path))
             ):
                 left_out.append(name)
@@ -83,6 +83,15 @@ def _content(folder: str, privacy: Privacy, skipped: re.Pattern[str] | None = No
             else:
                 files.add(entry.path)
     return _Content(frozenset(files), tuple(sorted(left_out)))
+
+
+def with_time_zones(footprint: Footprint) -> Footprint:
+    """Let a program that used a time zone use any, since TZ may differ from the traced one."""
+    places = ("/etc/localtime", _TIME_ZONES)
+    if not any(is_within(path, place) for path in footprint.read for place in places):
+        return footprint
+    both = set(filter(os.path.isfile, ("/etc/localtime", f"{_TIME_ZONES}/UTC")))
+    return footprint.model_copy(update={"read": footprint.read | both})
 
 
 def site_folders(footprint: Footprint) -> list[str]:
@@ -98,7 +107,7 @@ def _installations(
     """Map each folder of installed code to the names at its top that are left out."""
     matches = filter(None, map(_STANDARD_LIBRARY.fullmatch, sorted(files)))
     found: dict[str, re.Pattern[str] | None] = {match[1]: _NOT_STANDARD for match in matches}
-    if found and os.path.isdir(_TIME_ZONES):
+    if any(is_within(path, _TIME_ZONES) for path in files):
         found[_TIME_ZONES] = _NOT_ZONES
     found |= dict.fromkeys(site_folders(footprint))
     for path in sorted(files):
@@ -196,6 +205,8 @@ def trusted_code(
 
     def take(folder: str, room: int, skipped: re.Pattern[str] | None = None) -> int:
         """Trust a folder if it has no more than `room` files, and return how many that added."""
+        if not os.access(folder, os.R_OK | os.X_OK):
+            return 0
         content = _content(folder, privacy, skipped)
         if len(content.files) > room:
             return 0

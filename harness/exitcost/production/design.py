@@ -12,7 +12,7 @@ from exitcost.errors import ExitcostError
 from exitcost.manifests.bytecode import modules
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.derived import DerivedManifest
-from exitcost.production.beyond import TrustedCode, trusted_code
+from exitcost.production.beyond import TrustedCode, trusted_code, with_time_zones
 from exitcost.production.environment import short_path, starter, without_users_values
 from exitcost.production.headroom import stated_headroom, with_affordable_slots
 from exitcost.production.inputs import guard_inputs
@@ -212,7 +212,7 @@ def design(
     privacy = Privacy(work, tuple(prefixes))
     # Compiled modules are trusted, so none may be made from a private source or taken along.
     private_modules = set(filter(privacy.is_private, modules(footprint)))
-    public = _without_modules(footprint, private_modules)
+    public = with_time_zones(_without_modules(footprint, private_modules))
     derived = replace(
         derived,
         staged=without_users_values(staged, footprint),
