@@ -355,7 +355,8 @@ def test_only_what_varies_natively_is_excused(script, cause):
 
 
 def test_program_that_is_sometimes_wrong_is_flaky_for_good():
-    script = "use POSIX; print((uname)[2] ne $ARGV[0] && rand() < 0.25 ? 'no' : 'yes')"
+    uname = "syscall(63, $names = ' ' x 390);"  # loading POSIX would take most of each run
+    script = uname + "print(index($names, $ARGV[0]) < 0 && rand() < 0.25 ? 'no' : 'yes')"
     command = ["--mode", "direct", "--out", "o", "--", "perl", "-e", script, os.uname().release]
     for runs in ("40", "41"):
         row = rows_by_mode("--runs", runs, *command, code=1)["direct"]

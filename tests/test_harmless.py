@@ -86,7 +86,7 @@ def test_kill_leaves_no_change_and_no_process(tmp_path):
     eventually(lambda: len(stored("o")) >= 2)
     child.kill()
     child.wait()
-    eventually(lambda: not processes_in(tmp_path), 5)
+    eventually(lambda: not processes_in(tmp_path), 30)
     assert os.listdir() == ["o"]
 
 

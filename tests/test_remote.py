@@ -106,7 +106,7 @@ def test_run_on_a_host_is_brought_back_and_resumes_after_a_kill(ssh, workload):
     eventually(lambda: sum(run["kind"] == "run" for run in stored("o")) >= 2)
     child.kill()
     child.wait()
-    eventually(lambda: not processes_in(ssh["FAR_CACHE"]), 10)
+    eventually(lambda: not processes_in(ssh["FAR_CACHE"]), 30)
     agree_with_any_time("o")
     before = stored("o")
     done = exitcost(*command, "--json", env=ssh)

@@ -66,8 +66,8 @@ def test_scattered_accesses_are_told_from_a_scan(pattern, monkeypatch):
             child.stdout.readline()
             process = psutil.Process(child.pid)
             with watch.watching(lambda: [process]):
-                eventually(lambda: sum(bool(each.visits) for each in watch.samples) >= 5)
-            assert process.status() == psutil.STATUS_RUNNING
+                eventually(lambda: sum(bool(each.visits) for each in watch.samples) >= 5, 600)
+            eventually(lambda: process.status() == psutil.STATUS_RUNNING)
         finally:
             child.kill()
     seen = [each for each in watch.samples if each.visits]

@@ -31,6 +31,9 @@ Event = tuple[int, int]
 TLB_MISSES: list[Event] = [(3, 3 | write << 8 | 1 << 16) for write in (0, 1)]
 _PERF_EVENT_OPEN, _USER_ONLY, _CLOSE_ON_EXEC = 298, 0x60, 8
 _WINDOWS = 3
+_NOT_RUNNING = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
+_STOP_WITHIN_S = 1
+"""A process stops only once it gets a core. One that still ran would make a scan look scattered."""
 _STEPS, _PAGES_OF_A_SCAN = 250, 12
 _TOLERANCE = 1.3
 """Two measurements of the same random reads can differ by this much."""
@@ -68,9 +71,8 @@ def count_events(process: psutil.Process, events: list[Event], seconds: float) -
 
 def _stop(process: psutil.Process) -> None:
     os.kill(process.pid, signal.SIGSTOP)
-    for _ in range(200):
-        if process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
-            return
+    deadline = time.monotonic() + _STOP_WITHIN_S
+    while process.status() not in _NOT_RUNNING and time.monotonic() < deadline:
         time.sleep(50e-6)
 
 
