@@ -193,7 +193,8 @@ def test_a_variable_is_shown_only_as_the_axis_of_a_sweep(cache):
 
 def test_a_profile_hides_what_names_and_arguments_took_from_secrets(cache):
     job = workload(
-        '/bin/echo "$API_KEY" $PIN to "$(cat in.txt)" > "part-$(cat in.txt).csv"; cat in.txt > "$IN_FILE"'
+        '/bin/echo "$API_KEY" $PIN to "$(cat in.txt)" > "part-$(cat in.txt).csv"; '
+        'cat in.txt > "$IN_FILE"'
     )
     result = answer("profile", job, "--sgx", "estimate", "--out", "../out")
     names = {Path(each["name"]).name for each in result["by_file"]}
