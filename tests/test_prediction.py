@@ -16,7 +16,6 @@ from exitcost.model.machine_profile import (
     load_machine_profiles,
     profile_names,
 )
-from exitcost.model.prediction import slowdown_beyond
 from exitcost.support.sizes import GIB, MIB
 from exitcost.verdicts.targets import Target
 from helpers import exitcost, write
@@ -92,17 +91,6 @@ def test_plain_computing_is_never_faster_in_an_enclave_even_if_it_was_timed_so(u
     native = runs("native", [100], usage=usage(100, 100), facts={})
     found = summaries(native, sgx, extra_runs(stretch=stretch))[1].predicted
     assert 1 <= found.range[0] <= found.slowdown < 1.3
-
-
-def test_work_beyond_a_start_that_was_timed_slower_is_not_faster_than_native():
-    def with_parts(native_s, **added_s):
-        multiples = {Part(name): seconds / native_s for name, seconds in added_s.items()}
-        parts = dict.fromkeys(Part, 0.0) | multiples
-        return predicted().model_copy(update={"native_s": native_s, "parts": parts})
-
-    start = with_parts(0.1, library_os=3)
-    assert slowdown_beyond(with_parts(2.1, library_os=2, store_bypass=0.2), start) == approx(1.1)
-    assert slowdown_beyond(with_parts(2.1, library_os=2, transitions=5), start) == approx(3)
 
 
 def test_the_emulators_own_kernel_time_is_not_predicted():

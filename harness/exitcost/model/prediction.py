@@ -60,23 +60,6 @@ class Prediction(FrozenModel):
         return f"predicted for {self.machine} from {self.basis} figures"
 
 
-def slowdown_beyond(whole: Prediction, start: Prediction) -> float:
-    """Return the slowdown of the work that `whole` does beyond a run that only starts and ends.
-
-    Gramine's time is taken from the clock in a short run, and mostly from the model in a long one,
-    so the long run can seem to have less of it. But it does all that the short one does, and its
-    own code still pays for store bypass and memory encryption.
-    """
-
-    def more_s(parts: Sequence[Part]) -> float:
-        longer, shorter = (sum(p.parts[x] for x in parts) * p.native_s for p in (whole, start))
-        return max(0.0, longer - shorter)
-
-    in_own_code = (Part.STORE_BYPASS, Part.MEMORY_ENCRYPTION)
-    others = [part for part in Part if part not in (*in_own_code, *_NOT_ADDED)]
-    return 1 + (more_s(in_own_code) + more_s(others)) / (whole.native_s - start.native_s)
-
-
 @dataclass(frozen=True)
 class Baseline:
     """What the native runs of a workload showed. Runs are keyed by their round."""
