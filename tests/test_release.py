@@ -123,7 +123,7 @@ def test_the_steps_of_the_readme_give_the_key_to_our_enclave_alone(folder, monke
         shell(decrypt)
         assert Path("output/out").read_text() == "APPLE\nPEAR\n"
 
-        assert measurement(shell("make SIGNING_KEY=~/signing.pem ENCLAVE_SIZE=2G")) != [ours]
+        assert measurement(shell("make SIGNING_KEY=~/signing.pem ISV_SVN=2")) != [ours]
         emulated(run, code=2)
         assert "mr_enclave doesn't match" in log()
 
