@@ -51,6 +51,8 @@ class TrustedCode:
     library_folders: list[str] = field(default_factory=list)
     too_large: list[str] = field(default_factory=list)
     """These folders of packages did not fit within MOST_FILES."""
+    count: int = 0
+    """This many files are trusted in all."""
 
     @property
     def entries(self) -> set[str]:
@@ -240,5 +242,6 @@ def trusted_code(
     libraries |= {os.path.join(os.path.dirname(path), _UNWINDER) for path in libcs}
     usable = {p for p in more | libraries if os.path.isfile(p) and not privacy.is_private(p)}
     code.files = (code.files | usable.difference(apart)) - covered
+    code.count = len(code.files) + len(covered)
     code.library_folders = sorted(set(map(os.path.dirname, libraries & usable)))
     return code

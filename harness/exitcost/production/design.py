@@ -33,6 +33,8 @@ PRIVATE_FILES = "private.files"
 PORTABLE_WORK = "/exitcost/work"
 """The enclave sees the working folder here, unless the program needs its real path."""
 _USUAL_PORT = 8080
+_SLOW_TO_PARSE = 10_000
+"""Gramine takes time for its list of trusted files that grows with the square of the length."""
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,11 @@ def _limits(settings: Settings, footprint: Footprint, code: TrustedCode) -> list
     limits = [stated_headroom(settings, footprint)]
     if settings.get(keys.TRIM_TRUSTED):
         limits.append(f"With {keys.TRIM_TRUSTED}, only the code that the trace used is trusted.")
+    if code.count > _SLOW_TO_PARSE:
+        limits.append(
+            f"It trusts {code.count:,} files, which makes each start and each fork slow, above all "
+            "with EDMM. Install only what the program needs."
+        )
     for folder in code.too_large:
         limits.append(
             f"{folder} has too many files to be trusted whole, so the program may not be able to "
