@@ -1,10 +1,13 @@
 """Manifests that people bring: Graphene's, and those that are unsafe."""
 
+import json
 import re
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,12 +15,14 @@ from hypothesis import strategies as st
 from exitcost.core.failure import Refused
 from exitcost.core.settings import Settings
 from exitcost.emulation.emulator import emulated_environment
+from exitcost.errors import ExitcostError
 from exitcost.host.gramine import Gramine, find_gramine
 from exitcost.manifests.checks import check_version
 from exitcost.manifests.risks import risks
 from exitcost.manifests.signing import build_enclave
 from exitcost.model.machine_profile import load_machine_profile
 from exitcost.support.text import flatten
+from exitcost.user_manifests.audit import audit
 from exitcost.user_manifests.graphene import parse_manifest
 from exitcost.user_manifests.source import UserManifest
 from helpers import exitcost, refusal, write
@@ -177,3 +182,133 @@ def test_our_list_of_risks_has_all_of_gramines_banner():
     banner = re.findall(r"^  - ([\w.]+?)(?:\.\*)? ", done.stderr, re.MULTILINE)
     assert sorted(banner) == sorted(risk.key for risk in found if risk.in_banner)
     assert [risk.key for risk in found if not risk.in_banner] == ["fs.mounts"]
+
+
+def audited(text, **defines):
+    return audit(write("a.manifest.template", text), defines, Settings())
+
+
+def unsafe(text, **defines):
+    """Map the key of each unsafe setting to the open variables that it depends on."""
+    return {each.risk.key: each.depends_on for each in audited(text, **defines).unsafe}
+
+
+LOG = "loader.log_level"
+OUTDATED = "loader.env.RA_TLS_ALLOW_OUTDATED_TCB_INSECURE"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", {}),
+        (f'{OUTDATED} = "1"', {OUTDATED: []}),
+        (f'{OUTDATED} = {{ value = "1" }}', {OUTDATED: []}),
+        (f"{OUTDATED} = {{ passthrough = true }}", {OUTDATED: []}),
+        (f"{OUTDATED} = {{ passthrough = false }}", {}),
+        (f'{OUTDATED} = "0"', {}),
+        (OUTDATED + ' = "{{ lax }}"\nsgx.max_threads = {{ n }}', {OUTDATED: ["lax"]}),
+        ('loader.env.RA_TLS_MRSIGNER = "any"\nloader.env.RA_TLS_MRENCLAVE = "ab"', {}),
+        (
+            'loader.env.RA_TLS_MRSIGNER = "any"\nloader.env.RA_TLS_MRENCLAVE = "any"',
+            {"loader.env.RA_TLS_MRENCLAVE": []},
+        ),
+        ("loader.env.LD_PRELOAD.passthrough = true", {"loader.env.LD_PRELOAD": []}),
+        ('loader.env.PWD = "/"\nloader.env.SECRET_PROVISION_SET_KEY = "default"', {}),
+        ('sgx.seal_key.flags_mask = "0xfffffffffffffffd"', {"sgx.seal_key.flags_mask": []}),
+        ('sgx.seal_key.flags_mask = "0xffffffffffffffff"', {}),
+        ("""loader.log_level = "{{ log_level | default('debug') }}" """, {LOG: []}),
+        ("""loader.log_level = "{{ env.get('NOT_SET', 'debug') }}" """, {LOG: []}),
+        ("""loader.log_level = "{{ log_level | default('error') }}" """, {}),
+        ("""loader.log_level = "{{ log_level or 'debug' }}" """, {LOG: []}),
+        ('loader.log_level = "{{ log_level }}"', {LOG: ["log_level"]}),
+        ('loader.log_level = "{{ env.NOT_SET }}"', {LOG: ["env.NOT_SET"]}),
+        ("sgx.debug = {{ debug | tojson }}", {"sgx.debug": ["debug"]}),
+        ("sgx.debug = {{ 'true' if n | int > 0 else 'false' }}", {"sgx.debug": ["n"]}),
+        ("{% if a %}{% elif b == 1 %}sgx.debug = true{% endif %}", {"sgx.debug": ["b"]}),
+        ("{% if a %}{% if b %}sgx.debug = true{% endif %}{% endif %}", {"sgx.debug": ["a", "b"]}),
+        ("{% if a %}sgx.debug = true{% else %}sgx.debug = 1{% endif %}", {"sgx.debug": []}),
+        ('fs.insecure__keys.a = "{{ key }}"', {"fs.insecure__keys": []}),
+        ('{{ more }}\nsgx.enclave_size = "{{ n * 2 }}M"\nsgx.debug = true', {"sgx.debug": []}),
+        (
+            "loader.exec = file:$(A)\n$(LIBS)\nloader.debug_type = $(B)",
+            {LOG: ["B"], "loader.insecure__use_cmdline_argv": []},
+        ),
+    ],
+)
+def test_the_audit_finds_what_is_unsafe_and_what_it_depends_on(text, expected):
+    assert unsafe(text) == expected
+
+
+def test_a_given_variable_overrides_the_default_and_is_not_open():
+    text = """loader.log_level = "{{ log_level | default('debug') }}"
+    sgx.trusted_files = [{% for p in python.get_sys_path(program) %}"file:{{ p }}",{% endfor %}
+    "file:{{ gramine.runtimedir() }}/", "file:{{ data.folder }}"]"""
+    found = audited(text, log_level="error")
+    assert not found.unsafe and found.open_variables == ["data", "program"]
+
+
+def test_a_template_that_extends_another_is_read_with_it():
+    write("base", "{% block a %}{% endblock %}\nsgx.debug = true\n{% include 'lost' %}")
+    found = audited("{% extends 'base' %}{% block a %}loader.log_level = 'all'{% endblock %}")
+    assert [each.risk.key for each in found.unsafe] == ["sgx.debug", LOG]
+    assert found.missing_files == ["lost"]
+
+
+def test_the_audit_says_when_it_left_branches_unread():
+    assert not audited("".join(f"{{% if v{n} %}}{{% endif %}}" for n in range(40))).every_branch
+
+
+@pytest.mark.parametrize(
+    "text", ["{% if %}", "a = {{ 1 / 0 }}", "a = {{ b }} c", "sgx = 1", "{{ ''.__class__() }} ="]
+)
+def test_a_broken_manifest_is_refused_by_name(text):
+    with pytest.raises(ExitcostError, match=r"a\.manifest\.template"):
+        audited(text)
+
+
+ABSENT = """
+libos.entrypoint = "/not/installed"
+loader.log_level = "{{ log_level | default('debug') }}"
+loader.env.DB_PASSWORD = "hunter2"
+loader.env.API_TOKEN = "{{ token }}"
+fs.insecure__keys.a = "00112233445566778899aabbccddeeff"
+"""
+
+
+@pytest.mark.parametrize("path", [{}, {"PATH": "/nowhere"}])
+def test_the_audit_needs_no_program_and_no_gramine_and_quotes_no_value(path):
+    own = ("manifest", "--manifest", write("a.manifest", ABSENT), "-D", "token=t0ken")
+    words, as_json = (
+        exitcost(*own, *more, env={"COLUMNS": "80"} | path) for more in ([], ["--json"])
+    )
+    assert words.stdout.startswith("a.manifest has 4 unsafe settings.")
+    assert "The fixes were not timed." in words.stdout
+    assert all(len(line) <= 80 or " " not in line for line in words.stdout.splitlines())
+    result = json.loads(as_json.stdout)
+    assert result["unsafe"][0]["key"] == LOG and result["not_timed"]
+    printed = words.stdout + words.stderr + as_json.stdout + as_json.stderr
+    assert not re.search("hunter2|t0ken|00112233", printed)
+
+
+def test_a_named_program_that_is_missing_is_an_error_after_the_audit():
+    own = ("--manifest", write("a.manifest", ABSENT), "-D", "token=a")
+    done = exitcost("manifest", *own, "--", "not-installed", code=2)
+    assert done.stdout.startswith("a.manifest has 4") and "not-installed" in done.stderr
+
+
+def test_a_fragment_is_translated_without_a_program():
+    own = ("--manifest", write("a.manifest", "sgx.thread_num = 8\nsgx.allowed_files = []"))
+    result = json.loads(exitcost("manifest", *own, "--json", "-o", "new").stdout)
+    assert result["fragment"] and [each["key"] for each in result["unsafe"]] == [
+        "sgx.allowed_files"
+    ]
+    assert tomllib.loads(Path("new").read_text())["sgx"]["max_threads"] == 8
+
+
+def test_the_audit_does_not_wait_for_a_server_and_leaves_none_behind():
+    server = write("server.py", "import socket\nsocket.create_server(('127.0.0.1', 0)).accept()")
+    argv = [sys.executable, str(server.resolve())]
+    text = f"libos.entrypoint = '{argv[0]}'\nloader.argv = {argv}\nfs.root.uri = 'file:/'\n"
+    done = exitcost("manifest", "--manifest", write("a.manifest", text + "sgx.allowed_files = []"))
+    assert done.stdout.startswith("a.manifest has 1") and "--client" in done.stdout
+    assert not [p for p in psutil.process_iter(["cmdline"]) if argv[1] in (p.info["cmdline"] or [])]

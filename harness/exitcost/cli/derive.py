@@ -89,32 +89,20 @@ def _production(arguments: Arguments, request: "WorkloadRequest", terminal: "Ter
     return 0
 
 
-def _own(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal") -> int:
-    from exitcost.cli.arguments import options_from
-    from exitcost.cli.layout import unbroken
-    from exitcost.cli.results import shipping_step
-    from exitcost.cli.shipping import show_audit
-    from exitcost.experiments.audit import audit
-    from exitcost.experiments.opening import open_bench
-    from exitcost.experiments.shipping import exporter
+def _own(path: Path, arguments: Arguments, terminal: "Terminal") -> int:
+    from exitcost.cli.audit import audit_manifest
+    from exitcost.support.files import write_new
 
-    assert request.manifest
-    workload, settings = request.single()
-    path = _destination(arguments, "", "") if arguments.output else None
-    options = options_from(arguments, workload.name, terminal)
-    with terminal, open_bench(workload, options, request.manifest.load(), for_real=False) as bench:
-        if path:
-            export = exporter(bench, path.parent, path.name.partition(".")[0])
-            _write(path, export.text(bench.launcher.base | settings), private=True)
-        if str(path) == "-":
-            return 0
-        found = audit(bench, settings, arguments.runs)
-    show_audit(terminal, found, request.manifest.path.name)
-    if found.whole:
-        terminal.say(f"\nThe runs are in {unbroken(options.out)}.")
-    if found.prices:
-        terminal.next_step(shipping_step(arguments, "manifest", options.out))
-    return 1 if found.whole and found.whole.before.is_failure else 0
+    output = _destination(arguments, "", "") if arguments.output else None
+
+    def save(text: str) -> None:
+        assert output
+        if arguments.as_json:  # stdout holds the JSON alone
+            write_new(output, text, private=True)
+        else:
+            _write(output, text, private=True)
+
+    return audit_manifest(path, arguments, terminal, save)
 
 
 @click.command(cls=parameters.TakesProgram)
@@ -123,21 +111,27 @@ def _own(arguments: Arguments, request: "WorkloadRequest", terminal: "Terminal")
 @parameters.production
 @parameters.runs(7)
 @parameters.machine
+@parameters.as_json
 @parameters.gathered
 def manifest(arguments: Arguments) -> int:
     """Write a manifest template for a command, or with --production a folder to ship.
 
-    With --manifest, list what is unsafe in that one and time what mending it costs. -o then gets
-    it with today's keys.
+    With --manifest, list what is unsafe in that manifest, template or gsc fragment. That needs no
+    program and no Gramine. If the program can run, then time what mending each thing costs. -o
+    gets the manifest with today's keys, and --json prints the audit.
     """
     from exitcost.cli.arguments import request_from
     from exitcost.cli.console import Terminal
+    from exitcost.errors import ExitcostError
 
-    request = request_from(arguments, terminal := Terminal())
+    terminal = Terminal()
+    if arguments.manifest and not arguments.production:
+        return _own(arguments.manifest, arguments, terminal)
+    if arguments.as_json:
+        raise ExitcostError("--json prints an audit. Give it --manifest FILE, and no --production.")
+    request = request_from(arguments, terminal)
     if arguments.production:
         return _production(arguments, request, terminal)
-    if request.manifest:
-        return _own(arguments, request, terminal)
     return _template(arguments, request, terminal)
 
 

@@ -9,11 +9,9 @@ from exitcost.cli.next_step import NextStep, quoted
 from exitcost.cli.parameters import Arguments
 from exitcost.core.settings import Settings
 from exitcost.errors import ExitcostError
-from exitcost.experiments.audit import Audit, Price
-from exitcost.manifests.risks import passed_through, risks
+from exitcost.manifests.risks import audited_risks
 from exitcost.production.folder import Shipment, require_room, some
 from exitcost.production.source import production_settings
-from exitcost.reporting.tables import Table, timed_ratio
 from exitcost.support.text import flatten, parse_toml
 from exitcost.workloads.model import Workload
 
@@ -54,7 +52,7 @@ def tuning_request(
 
 def note_risks(terminal: Terminal, text: str, path: Path) -> None:
     """Name the unsafe settings that a tuned manifest has kept from the user's own."""
-    if found := risks(Settings(flatten(parse_toml(text, path)))):
+    if found := audited_risks(Settings(flatten(parse_toml(text, path)))):
         terminal.note(
             f"Unsafe for production: {', '.join(risk.key for risk in found)}. `exitcost manifest "
             f"--manifest {quoted(path)}` tells how to mend each, and what that costs."
@@ -88,48 +86,3 @@ def show_shipment(terminal: Terminal, shipment: Shipment) -> None:
     terminal.next_step(
         NextStep("try it", [*values, "make", "-s", "-C", quoted(shipment.folder), "try"])
     )
-
-
-def _cost(price: Price | None) -> str:
-    if not price:
-        return "not timed"
-    if not (change := price.ratio):
-        return "unknown" if price.after.ok or not price.before.ok else "fails"
-    return f"{timed_ratio(change.value, change.interval, price.after.runs)}, {price.after.basis}"
-
-
-def show_audit(terminal: Terminal, found: Audit, name: str) -> None:
-    """List each unsafe setting with what mending it costs, and then say how to mend it."""
-    if not found.prices:
-        terminal.say(f"{name} has no unsafe setting, and Gramine has no banner for it.", "bold")
-    else:
-        settings = (
-            "1 unsafe setting" if len(found.prices) == 1 else f"{len(found.prices)} unsafe settings"
-        )
-        terminal.say(f"{name} has {settings}.", "bold")
-        cells = [
-            [risk.key, "yes" if risk.in_banner else "no", _cost(price)]
-            for risk, price in found.prices.items()
-        ]
-        notes = []
-        if None in found.prices.values():
-            notes.append(
-                "Mending those that are not timed adds no exits to the program's own work."
-            )
-        if whole := found.whole:
-            cells.append(["all together", "", _cost(whole)])
-            what = "request" if whole.before.throughput else "run"
-            notes.insert(0, f"Above 1x, a {what} in the enclave takes longer once it is safe.")
-            if not whole.before.ok:
-                notes.append(f"It fails as it is: {whole.before.cause}.")
-        headings = ["setting", "in Gramine's banner", "time when safe [95%]"]
-        terminal.table(Table(f"Unsafe in {name}", headings, cells, notes))
-    for risk, price in found.prices.items():
-        terminal.say(f"\n{risk.key}: {risk.danger}", "bold")
-        terminal.say(f"  {risk.fix}")
-        if price and price.before.ok and not price.after.ok:
-            terminal.say(f"  When we tried that, it failed: {price.after.cause}.")
-    if names := passed_through(found.manifest):
-        terminal.say(f"The host chooses the value of {', '.join(names)}.")
-    if found.manifest.get("sgx.remote_attestation", "none") == "none":
-        terminal.say("There is no remote attestation, so nobody can tell this enclave from a fake.")

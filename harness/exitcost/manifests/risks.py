@@ -4,7 +4,8 @@ The audit of a user's manifest, the header of a derived one and the production f
 their warnings from here.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from exitcost.core import settings as keys
@@ -64,7 +65,7 @@ _BY_KEY = [
         "Every file that is not trusted is the host's to read and change.",
         "Remove it, and list or encrypt the files.",
         safe=Settings({PROTECT_FILES: True}),
-        applies=lambda value: value == "allow_all_but_log",
+        applies=lambda value: value != "strict",
     ),
     Risk(
         keys.RPC_THREADS,
@@ -131,6 +132,28 @@ _OPEN_MOUNT = Risk(
     "Remove that mount.",
     in_banner=False,
 )
+_DEBUG_FLAG = 0x2
+_SEALS_FOR_DEBUG = Risk(
+    "sgx.seal_key.flags_mask",
+    "It leaves out the debug flag, so a debug enclave, which the host can read, can get the "
+    "same sealing keys.",
+    in_banner=False,
+)
+_ACCEPTED_PEERS = {
+    "DEBUG_ENCLAVE_INSECURE": "that is a debug enclave, whose memory its host can read",
+    "OUTDATED_TCB_INSECURE": "whose platform lacks security updates",
+    "HW_CONFIG_NEEDED": "whose platform needs other hardware settings to be safe",
+    "SW_HARDENING_NEEDED": "that is safe only if its code is hardened against known CPU flaws",
+}
+_STEERS_THE_PROGRAM = re.compile(
+    "LD_(PRELOAD|LIBRARY_PATH|AUDIT)|PATH|BASH_ENV|PYTHON(PATH|HOME|HTTPSVERIFY)|CLASSPATH"
+    "|(JAVA_TOOL|JDK_JAVA|_JAVA)_OPTIONS|NODE_(OPTIONS|PATH|EXTRA_CA_CERTS|TLS_REJECT_UNAUTHORIZED)"
+    "|RA_TLS_(ALLOW_.*|MR.*|ISV_.*)|SECRET_PROVISION_CA_CHAIN_PATH|SSL_CERT_(FILE|DIR)"
+    "|(CURL|REQUESTS)_CA_BUNDLE|OPENSSL_CONF"
+)
+_NAMES_A_SECRET = re.compile(
+    r"(?i).*(PASSWORD|PASSWD|_PWD|_PW|SECRET|TOKEN|(API|SECRET|ACCESS|PRIVATE)_?KEY)"
+)
 _CONCESSIONS = {
     keys.MOCKED_CALLS: f"{keys.MOCKED_CALLS}: these calls report success and do nothing.",
     "sys.enable_sigterm_injection": "The host can stop the program with SIGTERM.",
@@ -154,6 +177,46 @@ def risks(manifest: Settings) -> list[Risk]:
     return found
 
 
+def _variable_name(key: str) -> str:
+    return key.removeprefix(keys.ENV).removesuffix(".passthrough").removesuffix(".value")
+
+
+def _variable_risks(manifest: Settings) -> Iterator[Risk]:
+    passed = passed_through(manifest)
+    values = {
+        _variable_name(key): str(value)
+        for key, value in manifest.items()
+        if key.startswith(keys.ENV) and not key.endswith(".passthrough")
+    }
+    for name in filter(_STEERS_THE_PROGRAM.fullmatch, passed):
+        danger = "The host chooses its value, and so what code runs or whom the program trusts."
+        yield Risk(keys.ENV + name, danger, "Give it a fixed value, or remove it.", in_banner=False)
+    for name, value in values.items():
+        key = keys.ENV + name
+        if name.startswith("RA_TLS_ALLOW_") and value.lower() not in ("", "0", "false"):
+            peer = _ACCEPTED_PEERS.get(name.removeprefix("RA_TLS_ALLOW_"), "that fails a check")
+            yield Risk(key, f"RA-TLS accepts a peer {peer}.", in_banner=False)
+        elif name in ("NODE_TLS_REJECT_UNAUTHORIZED", "PYTHONHTTPSVERIFY") and value == "0":
+            yield Risk(key, "TLS accepts any certificate, the host's too.", in_banner=False)
+        elif _NAMES_A_SECRET.fullmatch(name) and value:
+            danger = "Its name suggests a secret, and the host can read the manifest."
+            fix = "Move it to an encrypted file, such as that of loader.env_src_file."
+            yield Risk(key, danger, fix, in_banner=False)
+    if values.get("RA_TLS_MRENCLAVE") == values.get("RA_TLS_MRSIGNER") == "any":
+        danger = "Neither it nor RA_TLS_MRSIGNER names an enclave, so RA-TLS accepts anyone's."
+        fix = "Give the measurement or the signer that the peer must have."
+        yield Risk(f"{keys.ENV}RA_TLS_MRENCLAVE", danger, fix, in_banner=False)
+
+
+def audited_risks(manifest: Settings) -> list[Risk]:
+    """Return `risks`, and also those that need their owner's judgement and so stop no release."""
+    found = [*risks(manifest), *_variable_risks(manifest)]
+    mask = str(manifest.get(_SEALS_FOR_DEBUG.key, ""))
+    if re.fullmatch("0x[0-9a-fA-F]+", mask) and not int(mask, 16) & _DEBUG_FLAG:
+        found.append(_SEALS_FOR_DEBUG)
+    return found
+
+
 def concessions(settings: Mapping[str, object]) -> list[str]:
     """Describe the settings that are fit for production, but that its owner should know of."""
     return [text for key, text in _CONCESSIONS.items() if settings.get(key)]
@@ -162,7 +225,7 @@ def concessions(settings: Mapping[str, object]) -> list[str]:
 def passed_through(manifest: Settings) -> list[str]:
     """Return the names of the variables whose value the host chooses."""
     passed = (key for key in manifest if key.startswith(keys.ENV) and key.endswith(".passthrough"))
-    return [key.removeprefix(keys.ENV).removesuffix(".passthrough") for key in passed]
+    return [_variable_name(key) for key in passed if manifest[key]]
 
 
 def production_warnings(

@@ -1,7 +1,7 @@
 """Reading manifests from before TOML and Jinja, as Graphene and its Makefiles had them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,22 +26,35 @@ _USUAL_VARIABLES = {
 _ARGUMENT_KEYS = ("loader.insecure__use_cmdline_argv", "loader.argv_src_file")
 
 
-def _filled(text: str, path: Path, defines: Mapping[str, str]) -> str:
-    values = _USUAL_VARIABLES | dict(defines)
+def is_graphenes(text: str) -> bool:
+    """Tell whether a manifest is from Graphene's time."""
+    return bool(_SIGN.search(text))
+
+
+def _missing_variables(text: str, defines: Mapping[str, str]) -> list[str]:
     used = {name for line in text.splitlines() for name in _VARIABLE.findall(line.split("#")[0])}
-    if missing := sorted(used - values.keys()):
-        raise ExitcostError(
-            f"{path} has variables that its Makefile fills in: {', '.join(missing)}. Give each "
-            f"like -D {missing[0]}=VALUE, or give the manifest that make wrote."
-        )
+    return sorted(used - _USUAL_VARIABLES.keys() - defines.keys())
+
+
+def fill_makefile_variables(
+    text: str, defines: Mapping[str, str], stand_in: Callable[[str], str] = str
+) -> str:
+    """Replace each `$(NAME)`. `stand_in` gives the text for a variable that has no value."""
+    values = _USUAL_VARIABLES | dict(defines)
+    values |= {name: stand_in(name) for name in _missing_variables(text, defines)}
     return _VARIABLE.sub(lambda match: values.get(match[1], match[0]), text)
 
 
 def parse_manifest(text: str, path: Path, defines: Mapping[str, str]) -> dict[str, Any]:
     """Parse a manifest as TOML or, if it is Graphene's, as `key = value` lines of plain text."""
-    if not _SIGN.search(text):
+    if not is_graphenes(text):
         return parse_toml(text, path)
-    text = _filled(text, path, defines)
+    if missing := _missing_variables(text, defines):
+        raise ExitcostError(
+            f"{path} has variables that its Makefile fills in: {', '.join(missing)}. Give each "
+            f"like -D {missing[0]}=VALUE, or give the manifest that make wrote."
+        )
+    text = fill_makefile_variables(text, defines)
     try:
         return parse_toml(text, path)
     except ExitcostError:

@@ -49,11 +49,16 @@ def _without_gramine(template: jinja2.Template, defines: Mapping[str, str]) -> s
     return template.render(defines, gramine=gramine, graphene=gramine, env=os.environ)
 
 
+def has_jinja(text: str) -> bool:
+    """Tell whether a manifest is a template."""
+    return bool(re.search(r"\{[{%#]", text))
+
+
 def expand_template(
     text: str, path: Path, defines: Mapping[str, str], gramine: Gramine | None
 ) -> str:
     """Expand a template into TOML. Without Gramine, only its commonest variables are known."""
-    if not re.search(r"\{[{%#]", text):
+    if not has_jinja(text):
         return text
     defines = _USUAL_DEFINES | dict(defines)
     try:
@@ -69,3 +74,7 @@ def expand_template(
         missing = re.search(r"'(\w+)' is undefined", str(error))
         fix = f"Give it with -D {missing[1]}=VALUE." if missing else "Fix the template."
         raise ExitcostError(f"{path}: {error}. {fix}") from None
+    except (ArithmeticError, TypeError, ValueError) as error:  # which may quote a variable's value
+        raise ExitcostError(
+            f"{path} cannot be expanded ({type(error).__name__}). Give the manifest made from it."
+        ) from None
