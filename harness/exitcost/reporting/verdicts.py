@@ -20,7 +20,7 @@ from exitcost.reporting.tables import (
     significant,
     timed_ratio,
 )
-from exitcost.verdicts.compare import Change, Comparison, Finding
+from exitcost.verdicts.compare import Change, Comparison, RowVerdict
 from exitcost.verdicts.targets import Judged
 
 _IN_SECONDS = ("p50", "p99", "time", "startup")
@@ -189,7 +189,7 @@ def comparison_lines(comparisons: Sequence[Comparison], runs: int) -> list[str]:
     named = zip(_names(comparisons), comparisons, strict=True)
     in_enclave = any(item.mode == Mode.SGX for item in comparisons)
     for name, item in sorted(named, key=lambda pair: not pair[1].regression):
-        in_order = item.verdict in (Finding.OK, Finding.NEW, Finding.NOT_JUDGED)
+        in_order = item.verdict in (RowVerdict.OK, RowVerdict.NEW, RowVerdict.NOT_JUDGED)
         if in_order and in_enclave and item.mode != Mode.SGX:
             continue
         line = f"{name}, {_evidence(item)}: {item.verdict}"

@@ -17,7 +17,7 @@ _ROUNDING = 1e-9
 _TIMES_DO_NOT_COUNT = "so times do not count; --exits-only judges the exits alone"
 
 
-class Finding(StrEnum):
+class RowVerdict(StrEnum):
     """The verdict on one row of a comparison."""
 
     OK = "ok"
@@ -30,8 +30,8 @@ class Finding(StrEnum):
     NOT_JUDGED = "not judged"
 
 
-_FAILING = {Finding.REGRESSION, Finding.BROKE}
-_IN_DOUBT = {Finding.TOO_FEW_RUNS, Finding.NOT_COMPARABLE, Finding.ABSENT}
+_FAILING = {RowVerdict.REGRESSION, RowVerdict.BROKE}
+_IN_DOUBT = {RowVerdict.TOO_FEW_RUNS, RowVerdict.NOT_COMPARABLE, RowVerdict.ABSENT}
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Comparison:
     throughput: Change | None = None
     p99: Change | None = None
     eexit_per_request: Change | None = None
-    verdict: Finding = Finding.NOT_COMPARABLE
+    verdict: RowVerdict = RowVerdict.NOT_COMPARABLE
     reason: str | None = None
     comparable: bool = False
     broke: str | None = None
@@ -77,16 +77,16 @@ class Comparison:
         """Whether the new row was shown to be worse."""
         return self.verdict in _FAILING
 
-    def found(self, verdict: Finding, reason: str | None = None) -> Self:
+    def found(self, verdict: RowVerdict, reason: str | None = None) -> Self:
         """Set the verdict, and return this comparison."""
         self.verdict, self.reason = verdict, reason
-        self.comparable = verdict in (Finding.OK, Finding.REGRESSION, Finding.TOO_FEW_RUNS)
-        self.broke = reason if verdict == Finding.BROKE else None
+        self.comparable = verdict in (RowVerdict.OK, RowVerdict.REGRESSION, RowVerdict.TOO_FEW_RUNS)
+        self.broke = reason if verdict == RowVerdict.BROKE else None
         return self
 
 
 @dataclass
-class _Gate:
+class _Limit:
     """Holds the figures of one pair of rows to the limit."""
 
     limit: float
@@ -135,7 +135,9 @@ def _why_times_differ(old: Summary, new: Summary) -> str | None:
     return None
 
 
-def _hold_figures(result: Comparison, old: Summary, new: Summary, gate: _Gate, timed: bool) -> None:
+def _hold_figures(
+    result: Comparison, old: Summary, new: Summary, gate: _Limit, timed: bool
+) -> None:
     counted = new.mode == Mode.SGX
     if (old.counts_evidence == Evidence.ESTIMATED) != (new.counts_evidence == Evidence.ESTIMATED):
         counted = False
@@ -192,25 +194,25 @@ def _paired(
 ) -> Comparison:
     """Judge a row that was good on the old side, and was tried again on the new one."""
     if cause := _why_broken(old, new):
-        return result.found(Finding.BROKE, cause)
+        return result.found(RowVerdict.BROKE, cause)
     if reason := _why_other_work(old, new):
-        return result.found(Finding.NOT_COMPARABLE, reason)
+        return result.found(RowVerdict.NOT_COMPARABLE, reason)
     if old.command and new.command and old.command != new.command:
         result.warnings.append(f"The command was `{old.command}`, and is now `{new.command}`.")
     if old.label != new.label:
         result.warnings.append(f"{new.app}: {new.label} is compared with {old.label}.")
-    _hold_figures(result, old, new, gate := _Gate(limit), timed)
+    _hold_figures(result, old, new, gate := _Limit(limit), timed)
     if any(change.regression for change in gate.judged):
-        return result.found(Finding.REGRESSION)
+        return result.found(RowVerdict.REGRESSION)
     if gate.obstacles:
-        return result.found(Finding.NOT_COMPARABLE, gate.obstacles[0])
+        return result.found(RowVerdict.NOT_COMPARABLE, gate.obstacles[0])
     if any(change.unsettled for change in gate.judged):
-        return result.found(Finding.TOO_FEW_RUNS, "measure both sides with a larger --runs")
+        return result.found(RowVerdict.TOO_FEW_RUNS, "measure both sides with a larger --runs")
     if gate.judged:
-        return result.found(Finding.OK)
+        return result.found(RowVerdict.OK)
     if new.mode == Mode.SGX:
-        return result.found(Finding.NOT_COMPARABLE, "no exits were counted")
-    return result.found(Finding.NOT_JUDGED)
+        return result.found(RowVerdict.NOT_COMPARABLE, "no exits were counted")
+    return result.found(RowVerdict.NOT_JUDGED)
 
 
 def _appearance(row: Summary) -> str:
@@ -226,20 +228,20 @@ def _compare(
     result = Comparison(row.app, row.command, row.knobs, row.mode, row.label, before, after)
     if old and old.ok:
         if not new:
-            return result.found(Finding.ABSENT, "no new row is clearly the same one")
+            return result.found(RowVerdict.ABSENT, "no new row is clearly the same one")
         if new.status == Status.SKIPPED:
-            return result.found(Finding.ABSENT, f"it was skipped: {new.cause}")
+            return result.found(RowVerdict.ABSENT, f"it was skipped: {new.cause}")
         return _paired(result, old, new, limit, timed)
     if not new or (new.status == Status.SKIPPED and new.mode != Mode.SGX):
-        return result.found(Finding.NOT_JUDGED, "it ran on neither side")
+        return result.found(RowVerdict.NOT_JUDGED, "it ran on neither side")
     if not new.ok:
-        return result.found(Finding.NOT_COMPARABLE, f"it works on neither side: {new.cause}")
+        return result.found(RowVerdict.NOT_COMPARABLE, f"it works on neither side: {new.cause}")
     if reason := _why_other_work(new, new):
-        return result.found(Finding.NOT_COMPARABLE, reason)
+        return result.found(RowVerdict.NOT_COMPARABLE, reason)
     if not old and _appearance(new) in old_looks:  # it may be a slower version of such a row
         reason = "no old row is clearly the same one; give each version a folder of its own"
-        return result.found(Finding.NOT_COMPARABLE, reason)
-    return result.found(Finding.NEW, "there is no good old row to compare it with")
+        return result.found(RowVerdict.NOT_COMPARABLE, reason)
+    return result.found(RowVerdict.NEW, "there is no good old row to compare it with")
 
 
 def _with_native_rounds(rows: Sequence[Summary]) -> list[Summary]:
@@ -279,7 +281,7 @@ def compare(
     if findings & _IN_DOUBT:
         return results, notes, ExitCode.CANNOT_TELL
     in_enclave = {result.verdict for result in results if result.mode == Mode.SGX}
-    if Finding.OK in (in_enclave or findings):
+    if RowVerdict.OK in (in_enclave or findings):
         return results, notes, ExitCode.HOLDS
     notes.append("The two sides have no SGX row in common. Run the same command for both.")
     return results, notes, ExitCode.CANNOT_TELL
