@@ -43,6 +43,16 @@ def pytest_configure(config):
         sys.addaudithook(skip_if_a_process_starts)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item, call):
+    """A library may fail while it cleans up after the skip of --quick. That is still a skip."""
+    error = call.excinfo.value if call.excinfo and item.config.getoption("quick") else None
+    while error is not None and not isinstance(error, pytest.skip.Exception):
+        error = error.__context__
+    if error is not None:
+        call.excinfo = pytest.ExceptionInfo.from_exception(error)
+
+
 def pytest_runtest_setup(item):
     if item.config.getoption("quick") and item.get_closest_marker("gramine"):
         pytest.skip("--quick leaves out the tests that need Gramine")
