@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from exitcost.diagnosis.suspects import Suspect
+
 _THREAD = re.compile(r"\[P\d+:T\d+")
 _OPEN = re.compile(r'---- (open|openat|creat|execve|mkdir)\((?:\S+, )?"(.*?)"(.*)')
 _DENIED = re.compile(r"---- (?:return from )?(?:open|openat|creat|execve|mkdir)\(.* = -13$")
@@ -27,6 +29,15 @@ class Denials:
     descriptors: bool = False
     fault: bool = False
     """Whether any process died of a fault."""
+
+
+@dataclass(frozen=True)
+class GramineTrace:
+    """What a run with Gramine's call trace showed. `printed` is private, and is never shared."""
+
+    denials: Denials = field(default_factory=Denials)
+    suspects: list[Suspect] = field(default_factory=list)
+    printed: bytes = field(default=b"", repr=False)
 
 
 def read_denials(lines: Iterable[str], directory: Path) -> Denials:

@@ -101,6 +101,8 @@ class FailedRun:
     in_enclave: bool = True
     has_edmm: bool = True
     public_name: Callable[[str], str] = str
+    differing_call: Callable[[], str | None] = lambda: None
+    """Names the call whose result under Gramine is proven to cause the failure. It costs runs."""
 
     def _with(self, changes: Mapping[str, Value]) -> Repairs | None:
         new = {key: value for key, value in changes.items() if self.settings.get(key) != value}
@@ -213,6 +215,8 @@ class FailedRun:
             step = self._more_memory(denials.mapping)
         if not step and denials.fault:
             step = self._more_stack()
+        if not step and (cause := self.differing_call()):
+            step = self._because(FailureKind.UNSUPPORTED, cause)
         return step or self._unexplained(calls_ruled_out=needed is not None)
 
     def _unexplained(self, calls_ruled_out: bool) -> Failure:

@@ -1,7 +1,7 @@
 """Repairing a derived manifest until Gramine runs it."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from exitcost.core.failure import Failure, FailureKind
 from exitcost.core.settings import FILE_LIMIT, MOCKED_CALLS, Settings
@@ -13,6 +13,7 @@ from exitcost.manifests.sizing import fitted_sizes
 from exitcost.production.headroom import with_headroom
 from exitcost.production.source import ProductionManifest, traced_identity
 from exitcost.results.runs import Outcome
+from exitcost.running.differing_calls import differing_call
 from exitcost.running.launcher import Launcher, Toolchain, Variant
 from exitcost.running.missing_calls import MissingCallFinder
 from exitcost.running.program import Program
@@ -79,17 +80,19 @@ class Repairer:
         key = (failure.seen, settings.for_direct())
         if key in self._beyond_repair and failure.kind != FailureKind.MEMORY:
             return self._beyond_repair[key]
+        trace = cache(partial(self.runner.trace, variant))
         step = FailedRun(
             failure,
             self.program.footprint,
             settings,
             partial(self._missing_calls.needed_calls, failure, mocked_calls(settings)),
-            Denials if self._own else partial(self.runner.denials, variant),
+            Denials if self._own else lambda: trace().denials,
             self._repairs,
             REPAIRABLE if self._own else pinned,
             in_enclave=variant.mode == Mode.SGX,
             has_edmm=self.toolchain.device_for(variant).profile.edmm,
             public_name=self.program.redactor.path,
+            differing_call=lambda: differing_call(self.program, failure, trace()),
         ).next_step()
         if isinstance(step, Failure) and failure.seen and variant.mode == Mode.DIRECT:
             self._beyond_repair[key] = step

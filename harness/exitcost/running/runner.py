@@ -15,8 +15,10 @@ from exitcost.core.failure_log import FailureLog, Quote
 from exitcost.core.settings import Settings, Value
 from exitcost.core.terms import Mode
 from exitcost.core.usage import Cpu, Usage
-from exitcost.diagnosis.denials import Denials, read_denials
+from exitcost.diagnosis.denials import GramineTrace, read_denials
 from exitcost.diagnosis.settings import in_enclave, outside_enclave, with_exitless
+from exitcost.diagnosis.signs import messages
+from exitcost.diagnosis.suspects import read_suspects
 from exitcost.emulation.counts import counter_warnings, read_counters, summarise_counters
 from exitcost.execution.command import Execution, Launch, Watch, failure_log
 from exitcost.host.machine import BusyMeter
@@ -238,12 +240,23 @@ class Runner:
         discard(folder)
         return Outcome(wall_s=done.timing.wall_s if done.timing and not done.exit_code else None)
 
-    def denials(self, variant: Variant) -> Denials:
+    def trace(self, variant: Variant) -> GramineTrace:
         """Run again with Gramine's call trace on, to see what it refuses."""
-        (log := self.program.executor.new_folder() / "gramine.log").touch()
+        folder, directory = self.program.executor.new_folder(), self.program.staged.directory
+        (log := folder / "gramine.log").touch()
         logging: dict[str, Value] = {"loader.log_level": "trace", "loader.log_file": str(log)}
-        self.run(replace(variant, settings=variant.settings | logging))
+        variant = replace(variant, settings=variant.settings | logging)
+        settings = self.launcher.settings(variant)
+        try:
+            launch = self.launcher.launch(variant, folder, self._deadline(settings))
+        except Refused:
+            return GramineTrace()
+        launch = replace(launch, patience_s=self.program.reference.patience_s)
+        done = self.program.executor.run(launch, folder, self._encrypted_files(settings)).execution
+        drop_notices(done.stdout, settings)
         with log.open(encoding="utf-8", errors="surrogateescape") as lines:
-            denials = read_denials(lines, self.program.staged.directory)
-        log.unlink()
-        return denials
+            denials = read_denials(lines, directory)
+            lines.seek(0)
+            trace = GramineTrace(denials, read_suspects(lines, directory), messages(done))
+        discard(folder)
+        return trace
