@@ -42,3 +42,9 @@ def test_joblib_runs_without_its_warning():
 def test_semaphores_are_named_for_pythons_processes():
     script = "import _multiprocessing as m, os; m.SemLock(1, 1, 1, f'/s{os.getpid()}', True)"
     assert "semaphores" in confirmed("/usr/bin/python3", "-S", "-c", script, code=1)[1]
+
+
+def test_call_that_fails_only_under_gramine_is_named():
+    script = '-e "/proc/uptime"; socketpair(A, B, 1, 5, 0) or die "no pair: $!"'
+    notes = " ".join(confirmed("perl", "-e", f";{script}", code=1)[1].split())
+    assert "socketpair(AF_UNIX, SOCK_SEQPACKET) fails" in notes and "use SOCK_STREAM" in notes

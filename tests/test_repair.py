@@ -52,6 +52,7 @@ def quoted(native=""):
         ("open: Too many open files", 1, "descriptors", "sys.fds.limit"),
         ("error: failed allocating 0x1000-0x2000\nENOMEM", 1, "fork", "vm.max_map_count"),
         ("gzip: a: warning: file timestamp out of range", 2, "file_times", "gzip -n"),
+        ("[1] [CRITICAL] WORKER TIMEOUT (pid:2)", 1, "file_times", "--timeout 0"),
         ("joblib will operate in serial mode\nKeyError: 1", 1, "exit", "exit code 1"),
         ("Error: see stackoverflow.com", 1, "exit", "exit code 1"),
         ("bad input", 3, "exit", "exit code 3"),

@@ -8,6 +8,7 @@ import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from exitcost.diagnosis.suspects import SELECTORS, Oddity, Suspect
@@ -28,7 +29,7 @@ _STALE_SIZE = (
     "each of Gramine's processes remembers a file's size, and misses what another one writes; "
     "write the file beforehand, or have the child open it itself, as with `tee FILE` for `> FILE`"
 )
-# The first pattern that matches the call, as `Difference.cause` shows it, gives the way round.
+# The first pattern that matches the call and its error, as a cause shows them, gives the way round.
 _WAYS_ROUND = {
     "AF_NETLINK": "Gramine has no netlink, through which programs list network interfaces; "
     "give the program its address, or turn off the feature that looks for one",
@@ -40,6 +41,8 @@ _WAYS_ROUND = {
     "mount a file of your own at that path with fs.mounts",
     r'"/(proc|sys)/': "Gramine has only a part of /proc and /sys; "
     "turn off the feature that reads it, or give the program the value as an option",
+    r'^open.*"\) fails with EACCES': "list the file in sgx.trusted_files or sgx.allowed_files",
+    r'"\) fails with ENOENT': "Gramine does not see this file; check fs.mounts",
 }
 
 
@@ -71,7 +74,8 @@ class Difference:
     def _arguments(self, public_name: Callable[[str], str]) -> list[str]:
         """Return the path and the constants of the call. No other argument is safe to share."""
         if path := self.suspect.request.path:
-            return [f'"{public_name(path)}"']
+            name = os.fsencode(public_name(path)).decode(errors="replace")
+            return [f'"{name}"']
         if selectors := _selectors(self.native):
             return ["|".join(_CONSTANT.findall(s) or _NUMBER.findall(s)) for s in selectors]
         return sorted(set(re.findall(r"\bSCM_[A-Z]+", _TEXT.sub("", self.native.arguments))))
@@ -79,16 +83,17 @@ class Difference:
     def cause(self, public_name: Callable[[str], str]) -> str:
         """Name the call, what Gramine made of it, and the way round if we know one."""
         call = f"{self.native.name}({', '.join(self._arguments(public_name))})"
-        known = (text for pattern, text in _WAYS_ROUND.items() if re.search(pattern, call))
-        way_round = next(known, "turn off the feature that makes this call")
         if self.suspect.oddity == Oddity.STALE_SIZE:
             return f"{call} gives a stale size: {_STALE_SIZE}"
         if self.suspect.oddity == Oddity.CONTENT:
-            return f"{call} lacks something that the program needs: {way_round}"
+            what = f"{call} lacks something that the program needs"
+        else:
+            error = errno.errorcode[-self.suspect.result]
+            what = f"{call} fails with {error}, though it works natively"
         if self.suspect.on_socket:
-            way_round = _NO_SOCKET_FILE
-        error = errno.errorcode[-self.suspect.result]
-        return f"{call} fails with {error}, though it works natively: {way_round}"
+            return f"{what}: {_NO_SOCKET_FILE}"
+        known = (text for pattern, text in _WAYS_ROUND.items() if re.search(pattern, what))
+        return f"{what}: {next(known, 'turn off the feature that makes this call')}"
 
 
 def _selectors(call: Call) -> list[str]:
@@ -111,21 +116,23 @@ def _path_of(call: Call) -> str:
     return _OWN_PROCESS.sub("/proc/self", target) if target.startswith("/") else ""
 
 
+def _absolute(directory: Path, path: str) -> str:
+    if not path:
+        return ""
+    return _OWN_PROCESS.sub("/proc/self", os.path.normpath(directory / path))
+
+
 class NativeCalls:
     """The calls of a native run, among which we look for those that match Gramine's."""
 
     def __init__(self, calls: Iterable[Call], directory: Path) -> None:
-        self._directory = directory
+        self._place = cache(partial(_absolute, directory))
         self._by_name: dict[str, list[tuple[Call, str]]] = {}
         self._sockets: set[str] = set()
         for call in calls:
             self._by_name.setdefault(call.name, []).append((call, _path_of(call)))
             if call.name == "bind" and (bound := _SOCKET_PATH.search(call.arguments)):
                 self._sockets.update(self._place(path) for _, path in path_arguments(bound[1]))
-
-    def _place(self, path: str) -> str:
-        absolute = os.path.normpath(os.path.join(self._directory, path))
-        return _OWN_PROCESS.sub("/proc/self", absolute)
 
     def _matches(self, suspect: Suspect, call: Call, path: str) -> bool:
         request = suspect.request

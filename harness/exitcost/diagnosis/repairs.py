@@ -215,7 +215,8 @@ class FailedRun:
             step = self._more_memory(denials.mapping)
         if not step and denials.fault:
             step = self._more_stack()
-        if not step and (cause := self.differing_call()):
+        # The sign of a denied file already says more than the call would.
+        if not step and self.failure.kind != FailureKind.DENIED and (cause := self.differing_call()):
             step = self._because(FailureKind.UNSUPPORTED, cause)
         return step or self._unexplained(calls_ruled_out=needed is not None)
 

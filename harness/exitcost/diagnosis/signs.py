@@ -114,6 +114,12 @@ SIGNS = (
         FailureKind.FILE_TIMES,
     ),
     Sign(
+        r"\[CRITICAL\] WORKER TIMEOUT",
+        "Gramine gives every file the time 0, so gunicorn, whose workers show that they live "
+        "through a file's times, kills them; give it --timeout 0",
+        FailureKind.FILE_TIMES,
+    ),
+    Sign(
         r"Function not implemented",
         "it may need a system call that Gramine lacks",
         FailureKind.UNSUPPORTED,
