@@ -49,7 +49,7 @@ STAT = 'newfstatat(-100 /* AT_FDCWD */</w>, "conf", {st_size=4}, 0) = 0'
             ["socket(NETLINK, SOCK_CLOEXEC|RAW, 0) = -97"],
             [
                 "socket(0x1 /* AF_UNIX */, 0x1 /* SOCK_STREAM */, 0) = 3<socket:[1]>",
-                "socket(0x10 /* AF_NETLINK */, 0x3 /* SOCK_RAW */|0x80000 /* SOCK_CLOEXEC */, 0) = 4",
+                "socket(0x10 /* AF_NETLINK */, 0x3 /* SOCK_RAW */|0x80000 /* SOCK_CLOEXEC */) = 4",
             ],
             "2",
             ["socket(AF_NETLINK, SOCK_RAW|SOCK_CLOEXEC) fails with EAFNOSUPPORT", "no netlink"],
@@ -86,8 +86,14 @@ STAT = 'newfstatat(-100 /* AT_FDCWD */</w>, "conf", {st_size=4}, 0) = 0'
             ['read("/proc/self/status") lacks something'],
         ),
         (WRITTEN_BY_A_CHILD, [STAT], "1+", ['newfstatat("/w/conf") gives a stale size', "tee"]),
+        (
+            [*WRITTEN_BY_A_CHILD[:-1], "fstat(9, 0x6e7330a9faa0) = 0x0"],
+            ['newfstatat(3</w/conf>, "", {st_size=4}, 0x1000 /* AT_EMPTY_PATH */) = 0'],
+            "1+",
+            ["stale size"],
+        ),
     ],
-    ids=["netlink", "unlisted", "descriptor", "socket file", "proc", "stale size"],
+    ids=["netlink", "unlisted", "descriptor", "socket file", "proc", "stale size", "other libc"],
 )
 def test_difference_is_singled_out_and_named(gramine, native, when, words):
     (found,) = differences(gramine, native)

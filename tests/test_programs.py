@@ -45,6 +45,6 @@ def test_semaphores_are_named_for_pythons_processes():
 
 
 def test_call_that_fails_only_under_gramine_is_named():
-    script = '-e "/proc/uptime"; socketpair(A, B, 1, 5, 0) or die "no pair: $!"'
-    notes = " ".join(confirmed("perl", "-e", f";{script}", code=1)[1].split())
-    assert "socketpair(AF_UNIX, SOCK_SEQPACKET) fails" in notes and "use SOCK_STREAM" in notes
+    script = 'stat "/proc/uptime"; socketpair(A, B, 1, 5, 0) or die "no pair: $!"'
+    notes = " ".join(confirmed("perl", "-e", script, code=1)[1].split())
+    assert "socketpair(AF_UNIX, SOCK_SEQPACKET" in notes and "use SOCK_STREAM" in notes

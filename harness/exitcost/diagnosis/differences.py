@@ -116,6 +116,12 @@ def _path_of(call: Call) -> str:
     return _OWN_PROCESS.sub("/proc/self", target) if target.startswith("/") else ""
 
 
+def native_names(suspect: Suspect) -> list[str]:
+    """Return the calls with which the host's libc may make the request that Gramine's libc made."""
+    name = suspect.request.name
+    return [name, "newfstatat"] if name == "fstat" else [name]
+
+
 def _absolute(directory: Path, path: str) -> str:
     if not path:
         return ""
@@ -145,7 +151,7 @@ class NativeCalls:
 
     def difference(self, suspect: Suspect) -> Difference | None:
         """Pair the nth such request under Gramine with the nth native one, if that one worked."""
-        calls = self._by_name.get(suspect.request.name, [])
+        calls = [call for name in native_names(suspect) for call in self._by_name.get(name, [])]
         same = [(call, path) for call, path in calls if self._matches(suspect, call, path)]
         if not same or (suspect.earlier >= len(same) and not suspect.always):
             return None
@@ -161,7 +167,9 @@ class NativeCalls:
             calls, only_paths = same, sorted({spelling for _, spelling in same})
         if suspect.oddity == Oddity.STALE_SIZE:
             return Difference(suspect, native, "1+", only_paths)
-        in_thread = [call for call, _ in calls if call.tid == native.tid]
+        in_thread = [
+            call for call, _ in calls if (call.tid, call.name) == (native.tid, native.name)
+        ]
         last = next(n for n, call in enumerate(in_thread, 1) if call is native)
         if suspect.always and len(calls) == len(same):  # the program may try it several times
             return Difference(suspect, native, f"1..{suspect.earlier + 1}", only_paths)

@@ -216,7 +216,11 @@ class FailedRun:
         if not step and denials.fault:
             step = self._more_stack()
         # The sign of a denied file already says more than the call would.
-        if not step and self.failure.kind != FailureKind.DENIED and (cause := self.differing_call()):
+        if (
+            not step
+            and self.failure.kind != FailureKind.DENIED
+            and (cause := self.differing_call())
+        ):
             step = self._because(FailureKind.UNSUPPORTED, cause)
         return step or self._unexplained(calls_ruled_out=needed is not None)
 

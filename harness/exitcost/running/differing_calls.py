@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from exitcost.core.failure import Failure
 from exitcost.diagnosis.denials import GramineTrace
-from exitcost.diagnosis.differences import Difference, NativeCalls, complain_alike
+from exitcost.diagnosis.differences import Difference, NativeCalls, complain_alike, native_names
 from exitcost.diagnosis.signs import messages
 from exitcost.execution.command import Launch
 from exitcost.running.program import Program
@@ -69,14 +69,14 @@ def differing_call(program: Program, failure: Failure, trace: GramineTrace) -> s
     suspects = trace.suspects[-_MOST_SUSPECTS:]
     if not suspects or strace_problem():
         return None
-    plain = _run(program, {suspect.request.name for suspect in suspects})
+    plain = _run(program, {name for suspect in suspects for name in native_names(suspect)})
     if plain.failed:  # it fails under any tracer, or now and then
         return None
     usual = messages(program.reference.first.execution)
     differences = list(filter(None, map(plain.calls.difference, suspects)))
     for difference in differences[-_MOST_TRIALS:]:
         suspect = difference.suspect
-        trial = _run(program, [suspect.request.name], difference.injection())
+        trial = _run(program, [difference.native.name], difference.injection())
         # strace counts calls in each thread, so it may have changed another thread's call too.
         if (
             trial.failed
