@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from exitcost.core.failure import Refused
+from exitcost.core.setting_values import checked_value
 from exitcost.core.settings import Settings
+from exitcost.errors import ExitcostError
 from exitcost.host.gramine import Gramine
 from exitcost.manifests.additions import memory_for_copies
 from exitcost.manifests.checks import check_enclave, check_files
@@ -188,3 +190,9 @@ def test_encrypted_storage_does_not_cover_a_gramine_below_the_folder(tmp_path):
     manifest = tomllib.loads(source.text(source.defaults() | {"storage": "encrypted"}))
     paths = [mount["path"] for mount in manifest["fs"]["mounts"]]
     assert paths.index(str(gramine.runtime)) > paths.index(str(tmp_path))
+
+
+def test_a_list_can_be_typed_as_toml():
+    assert checked_value("sgx.trusted_files", '["file:/A"]') == ["file:/A"]
+    with pytest.raises(ExitcostError, match="not valid TOML"):
+        checked_value("sgx.trusted_files", "[file:/A]")

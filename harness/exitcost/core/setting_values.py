@@ -7,7 +7,7 @@ from exitcost.core import settings as keys
 from exitcost.core.settings import SHORT_NAMES, Settings, Storage, Value
 from exitcost.errors import ExitcostError, suggestion
 from exitcost.support.sizes import format_size, parse_size
-from exitcost.support.text import flatten
+from exitcost.support.text import flatten, parse_toml
 
 _SIZE, _PATHS = "size", "paths"
 _FEATURE = ("unspecified", "required", "disabled")
@@ -101,6 +101,8 @@ def checked_value(key: str, value: object) -> Value:
         return int(text)
     if kind is str and isinstance(value, str | int | float):
         return str(value)
+    if kind is list and text.startswith("[") and isinstance(value, str):
+        value = parse_toml(f"list = {value}", f"The value of {key}")["list"]
     if kind is list and isinstance(value, list):
         return value
     if isinstance(kind, tuple) and text in kind:
