@@ -1,5 +1,6 @@
 """Programs that need more than the plain manifest, on the real gramine-direct."""
 
+import subprocess
 import sys
 
 import pytest
@@ -48,3 +49,10 @@ def test_call_that_fails_only_under_gramine_is_named():
     script = 'stat "/proc/uptime"; socketpair(A, B, 1, 5, 0) or die "no pair: $!"'
     notes = " ".join(confirmed("perl", "-e", script, code=1)[1].split())
     assert "socketpair(AF_UNIX, SOCK_SEQPACKET" in notes and "use SOCK_STREAM" in notes
+
+
+@pytest.mark.needs("musl-gcc")
+def test_a_dynamic_musl_program_runs():
+    write("hi.c", '#include <stdio.h>\nint main(void) { puts("hi"); }')
+    subprocess.run(["musl-gcc", "hi.c", "-o", "hi"], check=True)
+    assert "Confirmed under gramine-direct" in confirmed("./hi")[1]

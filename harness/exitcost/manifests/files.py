@@ -63,7 +63,8 @@ def _is_data(path: str, argv: Sequence[str], programs: set[str]) -> bool:
 
 
 def _is_library(path: str) -> bool:
-    return bool(re.match(r"lib.*\.so", os.path.basename(path)))
+    """A dynamic linker counts, as Gramine looks for musl's in LD_LIBRARY_PATH."""
+    return bool(re.match(r"(lib|ld-).*\.so", os.path.basename(path)))
 
 
 def _namesakes(paths: Set[str], traced: Set[str]) -> set[str]:
