@@ -24,7 +24,7 @@ MASK = "~0x200000200000000"
 # Report in Gramine's tracker, advice, the sick case, its twin. A case is a command, then settings.
 CASES = [
     (2176, "stats_refused", "compute 1; sgx.enable_stats=true sgx.debug=true", "compute 1"),
-    (1711, "startup", "compute 1", "compute 900"),
+    (1711, "startup", "compute 1", "compute 4000"),
     (1079, "few_rpc_threads", "ring 2 1; rpc_threads=4", "ring 2 1; rpc_threads=6"),
     (853, "lock_contention", "ring 2 8000", "ring 2 10"),
     (910, "few_cores", "ring 8 2000", "ring 1 16000"),

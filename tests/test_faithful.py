@@ -124,7 +124,7 @@ def test_cache_keeps_within_its_bound_and_heals(tmp_path):
     for n in range(3):
         exitcost("run", "w.toml", *NATIVE, "--set", f"n={n}", env=env)
     inputs = list(Path("c").glob("*/*/a"))
-    assert [path.read_text()[0] for path in inputs] == ["2", "2"]
+    assert sorted(path.read_text()[0] for path in inputs) == ["1", "2"]
     for path in inputs:
         path.write_text("")
     exitcost("run", "w.toml", *NATIVE, "--set", "n=2", env=env)

@@ -286,7 +286,9 @@ def test_larger_stdio_buffers_remove_exits():
 @pytest.mark.parametrize("profile", ["none", "icelake", "skylake"])
 def test_counts_equal_those_of_a_debug_gramine_in_the_same_run(profile):
     gramine = debug_gramine(Path(os.environ["EXITCOST_TEST_DEBUG_GRAMINE"]))
-    exitcost("manifest", "-o", "a.manifest.template", "--", "sh", "-c", "echo a | cat")
+    # The counts are read when the first process ends, so its children get time to finish exiting.
+    script = "echo a | cat; exec sleep 1"
+    exitcost("manifest", "-o", "a.manifest.template", "--", "sh", "-c", script)
     write(
         "a.manifest.template",
         Path("a.manifest.template").read_text() + "sgx.debug = true\nsgx.enable_stats = true\n",

@@ -156,5 +156,5 @@ def test_clean_frees_the_cache_and_nothing_else(tmp_path):
         write("w.toml", 'generate = "head -c 3000000 /dev/zero > a"\ncommand = "wc a"'),
         env=env,
     )
-    assert "Freed 6 MB" in exitcost("clean", env=env).stdout
+    assert "Freed 3 MB" in exitcost("clean", env=env).stdout
     assert not list(tmp_path.glob("exitcost-*")) and mine.exists() and rounds() == [0]

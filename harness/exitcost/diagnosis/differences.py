@@ -47,7 +47,7 @@ _WAYS_ROUND = {
 
 
 @dataclass(frozen=True)
-class Difference:
+class DifferingCall:
     """A call that worked natively, but had a suspicious result under Gramine."""
 
     suspect: Suspect
@@ -149,7 +149,7 @@ class NativeCalls:
             return True
         return self._place(path) == self._place(request.path)
 
-    def difference(self, suspect: Suspect) -> Difference | None:
+    def difference(self, suspect: Suspect) -> DifferingCall | None:
         """Pair the nth such request under Gramine with the nth native one, if that one worked."""
         calls = [call for name in native_names(suspect) for call in self._by_name.get(name, [])]
         same = [(call, path) for call, path in calls if self._matches(suspect, call, path)]
@@ -166,14 +166,14 @@ class NativeCalls:
         if path and not by_process and self._place(path) == self._place(suspect.request.path):
             calls, only_paths = same, sorted({spelling for _, spelling in same})
         if suspect.oddity == Oddity.STALE_SIZE:
-            return Difference(suspect, native, "1+", only_paths)
+            return DifferingCall(suspect, native, "1+", only_paths)
         in_thread = [
             call for call, _ in calls if (call.tid, call.name) == (native.tid, native.name)
         ]
         last = next(n for n, call in enumerate(in_thread, 1) if call is native)
         if suspect.always and len(calls) == len(same):  # the program may try it several times
-            return Difference(suspect, native, f"1..{suspect.earlier + 1}", only_paths)
-        return Difference(suspect, native, str(last), only_paths)
+            return DifferingCall(suspect, native, f"1..{suspect.earlier + 1}", only_paths)
+        return DifferingCall(suspect, native, str(last), only_paths)
 
     def all_match(self, suspect: Suspect, calls: Sequence[Call]) -> bool:
         """Tell whether there are calls, and each makes the suspect's request."""

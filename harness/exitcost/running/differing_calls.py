@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from exitcost.core.failure import Failure
 from exitcost.diagnosis.denials import GramineTrace
-from exitcost.diagnosis.differences import Difference, NativeCalls, complain_alike, native_names
+from exitcost.diagnosis.differences import DifferingCall, NativeCalls, complain_alike, native_names
 from exitcost.diagnosis.signs import messages
 from exitcost.execution.command import Launch
 from exitcost.running.program import Program
@@ -53,7 +53,7 @@ def _run(program: Program, names: Collection[str], options: Sequence[str] = ()) 
     return trial
 
 
-def _cause(program: Program, difference: Difference) -> str:
+def _cause(program: Program, difference: DifferingCall) -> str:
     redactor = program.redactor
 
     def public_name(path: str) -> str:
