@@ -176,7 +176,8 @@ def test_server_runs_with_its_own_manifest(fixed, app):
 
 @pytest.mark.gramine
 def test_unknown_client_with_a_time_limit_gives_no_slowdown():
-    client = write("load", "#!/bin/sh\nwrk -t1 -c1 -d2s http://127.0.0.1:$1/ >/dev/null\n", 0o755)
+    script = "timeout 2 wrk -t1 -c1 -d9s http://127.0.0.1:$1/ >/dev/null; true"
+    client = write("load", f"#!/bin/sh\n{script}\n", 0o755)
     row = rows_by_mode(
         "--client", f"./{client} {{port}}", "--mode", "direct", "--runs", "3", *serve()
     )["direct"]

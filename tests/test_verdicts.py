@@ -34,6 +34,13 @@ def test_unknown_client_whose_time_does_not_move_gets_no_slowdown(seconds, limit
     assert (row.slowdown is None, "time-limited" in str(row.warnings)) == (limited, limited)
 
 
+@pytest.mark.parametrize(("traced_s", "limited"), [(2.116, True), (2.4, False)])
+def test_a_time_limited_client_may_stop_one_tick_late(traced_s, limited):
+    facts = {"server": True, "load_s": traced_s, "syscalls": 18_000}
+    rows = summaries(*(runs(mode, [2.014] * 3, facts=facts) for mode in ("native", "direct")))
+    assert rows[1].time_limited == limited
+
+
 @pytest.mark.parametrize(
     ("target", "verdict"),
     [

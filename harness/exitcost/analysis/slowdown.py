@@ -7,6 +7,8 @@ from exitcost.analysis.statistics import Ratio
 from exitcost.analysis.summary import Summary
 
 _UNMOVED = 0.05
+_TICK_S = 0.15
+"""A client may stop a tick late, as wrk does, which looks at the clock ten times a second."""
 _EXIT_S, _TRACED_CALL_S = 5e-6, 20e-6  # the least that each adds
 _TOO_FAST = 2 / 3
 _TIME_LIMITED = (
@@ -26,7 +28,8 @@ def looks_time_limited(rows: Sequence[Summary], native: Summary) -> bool:
         return False
 
     def unmoved(seconds: float | None, added_s: float = math.inf) -> bool:
-        return abs((seconds or 0) - native_s) < min(_UNMOVED * native_s, added_s / 2)
+        allowed_s = max(_UNMOVED * native_s, _TICK_S)
+        return abs((seconds or 0) - native_s) < min(allowed_s, added_s / 2)
 
     timed = [row for row in rows if row.ok and not row.estimate]
     despite_exits = any(unmoved(r.median_s, (r.counts.eexit or 0) * _EXIT_S) for r in timed)
