@@ -33,11 +33,6 @@ class Difference:
     quotes: Sequence[Quote] = ()
 
 
-def printable(text: str) -> str:
-    """Write the control characters of a text as escapes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def _measures(path: Path) -> str:
     return f"{path.stat().st_size:,} bytes with SHA-256 {sha256_of(path)[:8]}"
 

@@ -7,13 +7,14 @@ from functools import partial
 from itertools import starmap
 from pathlib import Path
 
-from exitcost.comparison.content import Content, Difference, printable
+from exitcost.comparison.content import Content, Difference
 from exitcost.comparison.entries import NativeEntry, unexpected
 from exitcost.comparison.fields import Shape, fits, shape, tokens
 from exitcost.comparison.names import pair_names
 from exitcost.comparison.rsf import summarise_rsf
 from exitcost.core.failure_log import Quote
 from exitcost.support.files import sha256_of
+from exitcost.support.text import printable
 from exitcost.support.tree import FILE, Entry
 
 STDOUT, STDERR = "standard output", "standard error"

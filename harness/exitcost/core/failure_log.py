@@ -9,6 +9,7 @@ from exitcost.core.frozen import FrozenModel
 from exitcost.errors import ExitcostError
 from exitcost.support.masking import Mask
 from exitcost.support.sizes import KIB
+from exitcost.support.text import printable
 
 _EACH_END = 512 * KIB
 _WIDTH = 200
@@ -39,8 +40,7 @@ def _excerpt(quotes: Sequence[Quote], mask: Mask) -> str:
         start = max(0, agreeing - _WIDTH // 2) if len(line) > _WIDTH else 0
         before = "..." if start else ""
         after = "..." if len(line) > start + _WIDTH else ""
-        escaped = (c if c.isprintable() else ascii(c)[1:-1] for c in line[start : start + _WIDTH])
-        shown.append(f"{label}: {before}{''.join(escaped)}{after}")
+        shown.append(f"{label}: {before}{printable(line[start : start + _WIDTH])}{after}")
     return "\n".join(shown)
 
 

@@ -18,6 +18,7 @@ from exitcost.reporting.markup import render
 from exitcost.reporting.tables import seconds
 from exitcost.results.profiles import PAGE, PICTURE
 from exitcost.support.files import replace_file
+from exitcost.support.text import printable
 
 STACKS = "stacks.json"
 """The report draws its flame graph from this file, so that it always has the newest viewer."""
@@ -59,11 +60,6 @@ class _Placed(NamedTuple):
     depth: int
     start: float
     share: float
-
-
-def _line(text: str) -> str:
-    """Escape the line ends and the invalid bytes that a file name or an argument can hold."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def stack_of(site: CallSite) -> Stack:
@@ -146,9 +142,9 @@ def write(
     attribution: Attribution, folder: Path, title: str | None = None, basis: str | None = None
 ) -> Path:
     """Write all the files, and return the page's path. A `basis` is like `emulated (icelake)`."""
-    label, sites = _line(label_of(attribution, basis)), attribution.sites
+    label, sites = printable(label_of(attribution, basis)), attribution.sites
     stacks = [stack_of(site) for site in sites]
-    boxes = {box: Box(_line(box.name), box.kind) for box in set[Box]().union(*stacks)}
+    boxes = {box: Box(printable(box.name), box.kind) for box in set[Box]().union(*stacks)}
     stacks = [tuple(map(boxes.__getitem__, stack)) for stack in stacks]
     measures = {
         "time": _summed(zip(stacks, (round(site.time_s * 1e6) for site in sites), strict=True)),
@@ -170,7 +166,7 @@ def write(
         "boxes": list(numbers),
         "stacks": shown,
         "show_runtimes": attribution.mode != Mode.SGX,
-        "notes": [_line(note) for note in attribution.notes],
+        "notes": [printable(note) for note in attribution.notes],
     }
     replace_file(folder / STACKS, json.dumps(data, separators=(",", ":")))
     panels = [
@@ -182,7 +178,7 @@ def write(
         if (total := weights.total())
     ]
     values = {
-        "title": _line(title or (sites[0].process if sites else "")),
+        "title": printable(title or (sites[0].process if sites else "")),
         "label": label,
         "data": data,
         "panels": panels,

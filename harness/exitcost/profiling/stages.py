@@ -22,10 +22,8 @@ def read_lifetimes(lines: Iterable[str]) -> dict[str, Lifetime]:
     """Sum the log of `watch_command` by command line."""
     found: dict[str, Lifetime] = {}
     for arguments, wall_s, cpu_s in map(json.loads, lines):
-        before = found.get(command := shlex.join(arguments), Lifetime(0, 0))
-        found[command] = Lifetime(
-            before.processes + 1, before.wall_s + wall_s, cpu_s=(before.cpu_s or 0) + cpu_s
-        )
+        before = found.get(command := shlex.join(arguments), Lifetime(0, 0, cpu_s=0))
+        found[command] = before.plus(Lifetime(1, wall_s, cpu_s=cpu_s))
     return found
 
 

@@ -55,6 +55,11 @@ def read_text(path: Path, limit: int = MAX_FILE_SIZE) -> str:
     return _COLOUR.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
+def printable(text: str) -> str:
+    """Write the control characters and the invalid bytes of a text as escapes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def _depth(value: object) -> int:
     if isinstance(value, dict):
         return _depth(list(value.values()))

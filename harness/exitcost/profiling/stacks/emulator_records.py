@@ -122,10 +122,9 @@ class Recording:
         lifetimes: dict[str, Lifetime] = defaultdict(lambda: Lifetime(0, 0))
         for process, lives in _named_lives(processes, command):
             for life in lives:
-                count, wall_s, start_s, _ = lifetimes[life.command]
-                wall_s += (life.ended - life.began) * process.tick_s
-                start_s += ((life.started or life.ended) - life.began) * process.tick_s
-                lifetimes[life.command] = Lifetime(count + 1, wall_s, start_s)
+                wall_s = (life.ended - life.began) * process.tick_s
+                start_s = ((life.started or life.ended) - life.began) * process.tick_s
+                lifetimes[life.command] = lifetimes[life.command].plus(Lifetime(1, wall_s, start_s))
             for booking in process.table.bookings(modules):
                 stack = booking.stack
                 number = None if stack.syscall is None else str(stack.syscall)
