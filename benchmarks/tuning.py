@@ -1,4 +1,4 @@
-"""What the tuner wins on Gramine's own examples, and on six longer workloads.
+"""What the tuner wins on Gramine's own examples, on six longer workloads, and on a large file.
 
 Each case is tuned, and then timed before and after in fresh rounds. Both results are kept in OUT,
 and a step that is kept there is not done again.
@@ -17,8 +17,18 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from benchmarks.common import show
-from benchmarks.gains.cases import EXAMPLES, LONG, SHORTER, TuningCase, example, long_workload
+from benchmarks.gains.cases import (
+    EXAMPLES,
+    LONG,
+    SCAN,
+    SHORTER,
+    TuningCase,
+    example,
+    long_workload,
+    scan,
+)
 from benchmarks.gains.figures import Found, Timed, Times
+from benchmarks.gains.native import with_same_moves
 from benchmarks.gains.plot import plot
 from exitcost.analysis.summaries import SEARCH_STAGE
 from exitcost.core.frozen import FrozenModel
@@ -36,7 +46,9 @@ from exitcost.tuning.job import TuneJob
 
 Kept = TypeVar("Kept", bound=FrozenModel)
 _QUIET = 0.15
+_NAMES = [*EXAMPLES, *LONG, SCAN]
 TITLES = {
+    SCAN: "`wc -l`, 384 MB",
     "sfflow": "sfflow, encrypted",
     "sqlite-app": "SQLite",
     "nginx-app": "nginx",
@@ -46,6 +58,8 @@ TITLES = {
 
 
 def _case(name: str, given: argparse.Namespace) -> TuningCase:
+    if name == SCAN:
+        return scan()
     if name in LONG:
         return long_workload(name, given.python, given.model)
     path, adapter = given.out / name / "case.json", TypeAdapter(TuningCase)
@@ -86,10 +100,16 @@ def _time(case: TuningCase, choice: Settings, folder: Path, rounds: int) -> Time
     requests = before.throughput * (before.median_s or 0) if before.throughput else 1
     native, old, new = (Times.of(row, requests) for row in rows)
     starts = (before.startups_s, rows[2].startups_s)
+    moved = None
+    if not manifest and (workload := with_same_moves(case.workload, choice)):
+        with open_bench(workload, options, for_real=False) as bench:
+            (row,) = bench.measure([NATIVE], rounds, stage=SEARCH_STAGE, recorded=False)
+        moved = Times.of(row, requests)
     return Timed(
         basis=before.basis,
         busy=_busy(options.out),
         native=native,
+        native_moved=moved,
         before=old,
         after=new,
         starts=starts,
@@ -123,7 +143,7 @@ def _cells(name: str, found: Found, timed: Timed) -> Iterator[str]:
     yield _pair(before.steady_s, after.steady_s)
     yield f"{gain.value:.2f}x ({gain.ratios[0]:.2f} to {gain.ratios[-1]:.2f})"
     if name in LONG:
-        yield from (f"{timed.native.run_s:.2f} s", f"{timed.removed:.0%}")
+        yield from (_pair(timed.native.run_s, timed.native_after.run_s), f"{timed.removed:.0%}")
 
 
 def _show(found: Mapping[str, Found], timed: Mapping[str, Timed]) -> None:
@@ -144,6 +164,8 @@ def _show(found: Mapping[str, Found], timed: Mapping[str, Timed]) -> None:
         missing += [f"The machine was busy: {n}." for n, t in done.items() if t.busy > _QUIET]
         cells = [list(_cells(name, found[name], each)) for name, each in done.items()]
         show([f"{first}, emulated", *shared, *more], cells, total, *missing)
+    if SCAN in timed:
+        show(["Loading, emulated", *shared], [list(_cells(SCAN, found[SCAN], timed[SCAN]))])
     show(
         ["Tuning, emulated", "One run>", "Took>", f"{RUNS} runs and {SECONDS} s>"],
         [
@@ -157,7 +179,7 @@ def _show(found: Mapping[str, Found], timed: Mapping[str, Timed]) -> None:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tuning", description=__doc__)
     parser.add_argument("out", type=lambda text: Path(text).resolve(), metavar="OUT")
-    parser.add_argument("names", nargs="*", help=f"Of {', '.join([*EXAMPLES, *LONG])}; or all.")
+    parser.add_argument("names", nargs="*", help=f"Of {', '.join(_NAMES)}; or all.")
     parser.add_argument(
         "--examples",
         type=Path,
@@ -174,20 +196,20 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5, help="Of the timing.")
     parser.add_argument("--plot", type=Path, help="Where to draw the six workloads.")
     given = parser.parse_args()
-    if unknown := set(given.names) - {*EXAMPLES, *LONG}:
+    if unknown := set(given.names) - set(_NAMES):
         parser.error(f"there is no case {min(unknown)}")
     return given
 
 
 def main() -> None:
-    given, names = _arguments(), [*EXAMPLES, *LONG]
+    given = _arguments()
     os.environ.pop("PYTHONPATH", None)  # or the Python example would trust those folders too
-    for name in given.names or names:
+    for name in given.names or _NAMES:
         try:
             _work(name, given)
         except ExitcostError as error:
             print(f"{name} was not run. {error}", file=sys.stderr, flush=True)
-    found = {n: kept for n in names if (kept := _kept(given.out / n / "found.json", Found))}
+    found = {n: kept for n in _NAMES if (kept := _kept(given.out / n / "found.json", Found))}
     timed = {n: done for n in found if (done := _kept(given.out / n / "timed.json", Timed))}
     _show(found, timed)
     if given.plot:

@@ -163,6 +163,8 @@ LONG = {
     "inference": (str(Path(__file__).with_name("inference.toml")), {}),
 }
 """The workload and knobs with which it takes 5 s or more. sfslice then has 7 GB of input."""
+SCAN = "wc"
+"""This case counts the lines of a 384 MB file, and so does little but load data."""
 SHORTER = {"nginx-app": {"seconds": 1}, "mariadb": {"transactions": 500}}
 """The loads under which servers are tuned. They are timed under the longer ones."""
 
@@ -174,6 +176,11 @@ def example(name: str, sources: list[Path], folder: Path) -> TuningCase:
         raise ExitcostError(f"No --examples folder holds {name}.")
     shutil.copytree(found[0], folder)
     return EXAMPLES[name](folder)
+
+
+def scan() -> TuningCase:
+    """Return the case that counts lines."""
+    return TuningCase(load_workload(str(Path(__file__).with_name("wc.toml"))))
 
 
 def long_workload(name: str, python: Path | None, model: Path | None) -> TuningCase:

@@ -51,6 +51,8 @@ class Timed(FrozenModel):
     busy: float
     """The share of the CPUs that other programs took in the typical run."""
     native: Times
+    native_moved: Times | None
+    """The native program with the same moves, if any of them works outside an enclave."""
     before: Times
     after: Times
     starts: tuple[list[float], list[float]]
@@ -69,6 +71,12 @@ class Timed(FrozenModel):
         return start or self.gain
 
     @property
+    def native_after(self) -> Times:
+        """The tuned enclave is held against the faster of the two native programs."""
+        return min(self.native, self.native_moved or self.native, key=lambda times: times.run_s)
+
+    @property
     def removed(self) -> float:
-        """The share of what SGX adds to a run or a load."""
-        return (self.before.run_s - self.after.run_s) / (self.before.run_s - self.native.run_s)
+        """The share of what SGX adds to a run or a load that is gone after tuning."""
+        added_after = max(0.0, self.after.run_s - self.native_after.run_s)
+        return 1 - added_after / (self.before.run_s - self.native.run_s)

@@ -15,10 +15,10 @@ def plot(cases: Mapping[str, Timed], path: Path) -> None:
         figure = Figure(figsize=(WIDTH, 1.3 + 0.5 * len(cases)), dpi=130, layout="constrained")
         axes = figure.subplots()
         for place, timed in enumerate(cases.values()):
-            native, whole = timed.native, timed.before.run_s
-            for shift, word, times in (
-                (-0.2, "derived", timed.before),
-                (0.2, "tuned", timed.after),
+            whole = timed.before.run_s
+            for shift, word, times, native in (
+                (-0.2, "derived", timed.before, timed.native),
+                (0.2, "tuned", timed.after, timed.native_after),
             ):
                 start_s = 0 if times.server else times.start_s - native.start_s
                 parts = (native.run_s, start_s, times.run_s - native.run_s - start_s)
@@ -30,7 +30,7 @@ def plot(cases: Mapping[str, Timed], path: Path) -> None:
                 label = f" {word}: {times.run_s:.1f} s"
                 axes.text(times.run_s / whole, place + shift, label, va="center", size=8)
         for colour, label in (
-            (GREY, "native"),
+            (GREY, "native, with the same moves"),
             (BLUE, "added start-up"),
             (ORANGE, "added after it"),
         ):

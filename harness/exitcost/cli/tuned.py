@@ -18,6 +18,7 @@ from exitcost.cli.results import (
 from exitcost.cli.shipping import note_risks, show_shipment
 from exitcost.core.settings import describe
 from exitcost.reporting import tables
+from exitcost.reporting.floor import floor_lines
 from exitcost.reporting.headline import caveats, headline
 from exitcost.reporting.rows import Row
 from exitcost.results.tunings import Recommendation, TuningRecord
@@ -67,6 +68,9 @@ def show_tuning(
         slowdown = tables.ratio(before.slowdown, before.range)
         terminal.say(f"Before tuning it took {slowdown} the native time, {before.basis}. Now:")
     show_headline(terminal, answer)
+    if floor := floor_lines(record):
+        terminal.say(f"\n{floor[0]}")
+        terminal.points(floor[1:])
     show_targets(terminal, verdicts, tuning.rows)
     terminal.advice(advise(row, tuning.rows), every=arguments.verbose)
     terminal.points([*caveats([row]), *before.warnings, *answer.warnings], "yellow")

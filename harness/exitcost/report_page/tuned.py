@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import describe, shown
+from exitcost.reporting.floor import floor_lines
 from exitcost.reporting.tables import Table, ratio, recommendations_table, timed_ratio
 from exitcost.results.shared_manifests import SharedManifests
 from exitcost.results.tunings import TuningRecord
@@ -22,6 +23,8 @@ class TunedResult:
     row: Summary | None
     limits: list[str]
     """The caveats of the changes that were applied."""
+    floor: list[str]
+    """A sentence on the floor, and one for each cost in it."""
     trials: Table
     difference: list[str]
     manifest: str
@@ -103,6 +106,7 @@ def tuned_result(
         _gain(tuning, start, end),
         end,
         [f"{describe(item.settings)}: {item.caveat}." for item in applied if item.caveat],
+        floor_lines(tuning),
         recommendations_table(tuning, start.runs),
         _changed_lines(shared) if shared else _changed_settings(tuning, start),
         shared.tuned if shared else "",

@@ -9,7 +9,7 @@ from exitcost.core.frozen import FrozenModel
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence, Status
 from exitcost.errors import ExitcostError
-from exitcost.model.costs import Parts
+from exitcost.model.costs import Part, Parts
 from exitcost.results.older import public_tuning
 from exitcost.support.sizes import MIB
 from exitcost.support.text import read_text
@@ -35,6 +35,23 @@ class Recommendation(FrozenModel):
     caveat: str | None
 
 
+class RemainingCost(FrozenModel):
+    """A cost that tuning left. `share` is its share of what SGX still adds."""
+
+    part: Part
+    share: float
+    reason: str
+
+
+class Floor(FrozenModel):
+    """The slowdown that no safe change got below, and the costs that make it up."""
+
+    slowdown: float
+    range: tuple[float, float] | None
+    basis: str
+    costs: list[RemainingCost]
+
+
 class TuningRecord(FrozenModel):
     """The result of one tuning. `slowdown` holds the figures before and after it."""
 
@@ -56,6 +73,7 @@ class TuningRecord(FrozenModel):
     startup_speedup_ci: tuple[float, float] | None = None
     untried: list[Settings] = []
     """Changes that there was no time to try or to confirm."""
+    floor: Floor | None = None
 
 
 def stored_tunings(*folders: str | Path) -> Iterator[TuningRecord]:

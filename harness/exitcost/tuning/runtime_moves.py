@@ -72,7 +72,8 @@ def _sqlite(row: Summary, subject: Subject) -> Iterator[Move]:
             | subject.room_for(2 * min(cache, sizes[largest]), row.settings),
             f"SQLite's cache is too small for {subject.short(largest)}, so it reads pages "
             f"{files[largest].reads:,} times",
-            caveat="preloads a small library, and each connection may take that much memory",
+            caveat="preloads a small library, and each connection may take that much memory; a "
+            "larger cache speeds up the native program too",
         )
 
 

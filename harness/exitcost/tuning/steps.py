@@ -11,6 +11,7 @@ from exitcost.analysis.statistics import FEWEST_RUNS, SMALLEST_GAIN, Ratio
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import RPC_THREADS, Settings
 from exitcost.results.tunings import Recommendation, TuningRecord
+from exitcost.tuning.floor import floor_of
 from exitcost.tuning.move import Move, together
 
 FEWEST_PROVING = 3
@@ -188,5 +189,6 @@ class Tuning:
             baseline=before.config,
             exitless=exitless.recommendation(exitless in self.made),
             breakdown=breakdown(before, self.rows),
+            floor=floor_of(after, self.rows),
             advice=[asdict(item) for item in advise(after, self.rows)],
         )
