@@ -31,6 +31,7 @@ def trim_moves(subject: Subject) -> Iterator[Move]:
             f"every process parses an entry for each file in {', '.join(folders[:2])}{more}",
             caveat="a code path that this run did not take may need more files",
             at_start=True,
+            saves={Part.MANIFEST: 0.9, Part.STARTUP: 0.2},
         )
 
 
@@ -86,6 +87,7 @@ def _tmpfs_move(row: Summary, subject: Subject) -> Iterator[Move]:
             settings | subject.room_for(memory, row.settings),
             f"{calls:,} reads and writes go to files that do not outlast the run",
             caveat="they then take enclave memory, and no other process sees them",
+            saves={Part.FILES: 0.5, Part.TRANSITIONS: 0.5},
         )
 
 
@@ -116,6 +118,7 @@ def _in_memory_move(row: Summary, subject: Subject) -> Iterator[Move]:
             {keys.IN_MEMORY: names} | subject.room_for(memory, row.settings),
             f"Gramine fetches and checks {subject.short(paths[0])} again on every read",
             caveat="preloads a small library, which gives each process a copy in enclave memory",
+            saves={Part.FILES: 0.8, Part.TRANSITIONS: 0.3},
         )
 
 
@@ -137,9 +140,16 @@ def _storage_moves(row: Summary, share: Parts, subject: Subject) -> Iterator[Mov
             f"{large[0]} is hashed twice on first sight and again on every read",
             None if subject.secret_key else _PUBLIC_KEY,
             "the host can swap it for any file that had its name and key",
+            saves={Part.FILES: 0.4},
         )
     reason = f"{storage} data costs {data // MIB} MB of cryptography"
-    yield Move("storage", {keys.STORAGE: "allowed"}, reason, ALLOWED_IS_UNPROTECTED)
+    yield Move(
+        "storage",
+        {keys.STORAGE: "allowed"},
+        reason,
+        ALLOWED_IS_UNPROTECTED,
+        saves={Part.FILES: 0.9},
+    )
 
 
 def file_moves(row: Summary, share: Parts, subject: Subject) -> Iterator[Move]:
@@ -152,6 +162,7 @@ def file_moves(row: Summary, share: Parts, subject: Subject) -> Iterator[Move]:
             {keys.STDIO_BUFFER: "256K"},
             f"{facts.io_calls:,} small reads and writes each leave the enclave",
             caveat="preloads a small library, and output appears later",
+            saves={Part.TRANSITIONS: 0.7, Part.FILES: 0.3, Part.LIBRARY_OS: 0.3},
         )
     if subject.can_preload and keys.IN_MEMORY not in settings:
         yield from _in_memory_move(row, subject)

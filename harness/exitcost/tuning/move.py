@@ -1,7 +1,8 @@
 """What a move is, how moves combine, and what the tuner knows when it chooses them.
 
 To add a move, yield a `Move` from a function in moves.py, file_moves.py or runtime_moves.py, and
-add a case to tests/test_moves.py. The tuner then times it, proves it and reports it.
+add a case to tests/test_moves.py. Its `saves` decides how early it is tried. The tuner then times
+it, proves it and reports it.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,6 +19,7 @@ from exitcost.manifests.additions import has_patched_libgomp
 from exitcost.manifests.sizing import safe_size
 from exitcost.manifests.source import Protection
 from exitcost.manifests.trimming import large_folders
+from exitcost.model.costs import Part, Parts
 from exitcost.running.launcher import Variant
 from exitcost.support.elf import dynamic_linker
 from exitcost.support.files import is_within
@@ -43,6 +45,21 @@ class Move:
     caveat: str | None = None
     at_start: bool = False
     """The move shortens start-up, which a server's load does not show."""
+    saves: Mapping[Part, float] = field(default_factory=dict, compare=False)
+    """The move is expected to remove these fractions of the breakdown's parts.
+
+    Rough figures will do, as they decide only the order in which moves are tried.
+    """
+
+    def expected_saving(self, share: Parts) -> float:
+        """Return the share of the run that it should save, given the share of each part."""
+        return sum(max(0.0, share.get(part, 0)) * cut for part, cut in self.saves.items())
+
+
+def saved_by_shrinking(size: int, settings: Settings) -> Parts:
+    """Return what an enclave of `size` bytes saves: building one takes time for each page."""
+    cut = max(0.0, 1 - size / settings.enclave_size)
+    return {Part.STARTUP: cut, Part.FORK: cut}
 
 
 def merged(base: Settings, moves: Sequence[Move]) -> Settings:

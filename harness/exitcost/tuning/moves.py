@@ -13,7 +13,14 @@ from exitcost.manifests.sizing import arena_limit, safe_size, thread_slots
 from exitcost.model.costs import Part, Parts
 from exitcost.support.sizes import KIB, MIB, format_size
 from exitcost.tuning.file_moves import file_moves
-from exitcost.tuning.move import SIZE_GROUP, SIZED_HERE, WORTH_TRYING, Move, Subject
+from exitcost.tuning.move import (
+    SIZE_GROUP,
+    SIZED_HERE,
+    WORTH_TRYING,
+    Move,
+    Subject,
+    saved_by_shrinking,
+)
 from exitcost.tuning.runtime_moves import runtime_moves, runtime_size_moves
 
 _ARENA_MAX = f"{keys.ENV}MALLOC_ARENA_MAX"
@@ -28,7 +35,8 @@ def size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
         limit = {k: v for k, v in arena_limit(footprint).items() if k not in subject.variables}
         smaller = {keys.ENV + name: value for name, value in limit.items()}
         smaller[keys.ENCLAVE_SIZE] = format_size(fitted)
-        yield Move(SIZE_GROUP, smaller, reason, caveat=SIZED_HERE, at_start=True)
+        saves = saved_by_shrinking(fitted, row.settings)
+        yield Move(SIZE_GROUP, smaller, reason, caveat=SIZED_HERE, at_start=True, saves=saves)
     if footprint.arenas and row.settings.get(_ARENA_MAX) != "1":
         size = min(fitted, safe_size(footprint, one_arena=True))
         yield Move(
@@ -37,6 +45,7 @@ def size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
             "glibc sets 64 MB aside for each thread",
             caveat=_ONE_LOCK,
             at_start=True,
+            saves=saved_by_shrinking(size, row.settings),
         )
     yield from runtime_size_moves(row, subject)
 
@@ -57,30 +66,43 @@ def _edmm_move(row: Summary, subject: Subject) -> Move:
         edmm[keys.PREHEAT] = False
     if subject.footprint.arenas and settings.get(_ARENA_MAX) != "1":
         edmm[_ARENA_MAX], caveat = "1", f"{caveat}; {_ONE_LOCK}"
-    return Move("pages", edmm, "EDMM adds only the pages that are used", caveat=caveat)
+    reason, saves = "EDMM adds only the pages that are used", {Part.STARTUP: 0.6, Part.FORK: 0.5}
+    return Move("pages", edmm, reason, caveat=caveat, saves=saves)
 
 
 def _memory_moves(row: Summary, share: Parts, subject: Subject) -> Iterator[Move]:
     settings, facts, footprint = row.settings, row.facts, subject.footprint
     building = share[Part.STARTUP] + share[Part.FORK]
     if settings.edmm:
-        yield Move("pages", {keys.EDMM: False}, "EDMM pays for each page while the program runs")
+        yield Move(
+            "pages",
+            {keys.EDMM: False},
+            "EDMM pays for each page while the program runs",
+            saves={Part.PAGING: 0.5},
+        )
     elif building >= WORTH_TRYING and row.profile and row.profile.edmm:
         yield _edmm_move(row, subject)
     if settings.preheat:
-        yield Move("pages", {keys.PREHEAT: False}, "preheating touches pages that are never used")
+        yield Move(
+            "pages",
+            {keys.PREHEAT: False},
+            "preheating touches pages that are never used",
+            saves={Part.STARTUP: 0.3},
+        )
     elif facts.server and share[Part.PAGING] >= WORTH_TRYING and not settings.edmm:
         yield Move(
             "pages",
             {keys.PREHEAT: True},
             "first touches fall in the load phase",
             caveat="a slower start",
+            saves={Part.PAGING: 0.9},
         )
     if settings.max_threads > thread_slots(footprint) + 8:
         yield Move(
             "slots",
             {keys.MAX_THREADS: thread_slots(footprint)},
             "each thread slot is measured at start-up",
+            saves={Part.STARTUP: 0.1, Part.FORK: 0.1},
         )
     stack = settings.stack_size
     if stack > 256 * KIB and (stack > MIB or facts.forks or facts.threads_started > 16):
@@ -89,6 +111,7 @@ def _memory_moves(row: Summary, share: Parts, subject: Subject) -> Iterator[Move
             {keys.STACK: "1M" if stack > MIB else "256K"},
             "each thread zeroes its whole stack, and each fork copies it",
             caveat="an enclave has no guard page, so check deep recursion on your largest input",
+            saves={Part.FORK: 0.1, Part.LIBRARY_OS: 0.05},
         )
 
 
@@ -100,20 +123,35 @@ def _call_moves(row: Summary) -> Iterator[Move]:
             {keys.CHECK_POINTERS: False},
             f"Gramine checks the pointers of {facts.syscalls:,} system calls",
             caveat="a bad pointer becomes a crash rather than EFAULT",
+            saves={Part.LIBRARY_OS: 0.05},
         )
     if settings.logs_much:
-        yield Move("log", {"loader.log_level": "error"}, "each line of the log is an exit")
+        yield Move(
+            "log",
+            {"loader.log_level": "error"},
+            "each line of the log is an exit",
+            saves={Part.TRANSITIONS: 0.8, Part.LIBRARY_OS: 0.5},
+        )
 
 
 def exitless_move(row: Summary) -> Move:
     """Return the move that turns Exitless on or off, which every tuning measures."""
     if row.rpc_threads:
         return Move(
-            "exitless", {keys.RPC_THREADS: 0}, "RPC threads spin, and sleep when calls are sparse"
+            "exitless",
+            {keys.RPC_THREADS: 0},
+            "RPC threads spin, and sleep when calls are sparse",
+            saves={Part.LIBRARY_OS: 0.5},
         )
     threads = min(row.facts.threads + 3, 256)
     reason = "RPC threads serve OCALLs without an exit"
-    return Move("exitless", {keys.RPC_THREADS: threads}, reason, EXITLESS_IS_INSECURE)
+    return Move(
+        "exitless",
+        {keys.RPC_THREADS: threads},
+        reason,
+        EXITLESS_IS_INSECURE,
+        saves={Part.TRANSITIONS: 0.5},
+    )
 
 
 def other_moves(row: Summary, rows: Sequence[Summary], subject: Subject) -> list[Move]:

@@ -8,11 +8,13 @@ from exitcost.core import settings as keys
 from exitcost.core.settings import Value
 from exitcost.manifests.bytecode import interpreter, modules
 from exitcost.manifests.sizing import safe_size
+from exitcost.model.costs import Part
 from exitcost.support.elf import first_bytes
 from exitcost.support.sizes import GIB, KIB, MIB, format_size, power_of_two
-from exitcost.tuning.move import SIZE_GROUP, SIZED_HERE, Move, Subject
+from exitcost.tuning.move import SIZE_GROUP, SIZED_HERE, Move, Subject, saved_by_shrinking
 
 _THESE_CORES = "measured on this machine's cores"
+_FEWER_WAKE_UPS = {Part.TRANSITIONS: 0.5, Part.LIBRARY_OS: 0.2, Part.PROGRAM: 0.3}
 _GO_NOTE = b"\x04\0\0\0Go\0\0"  # the type and owner of the ELF note with a Go build's id
 _JAVA = "-XX:+UseSerialGC -XX:-UsePerfData -XX:CompressedClassSpaceSize=128m"
 _V8_POOL = "--v8-pool-size=1"
@@ -38,6 +40,7 @@ def _python(row: Summary, subject: Subject) -> Iterator[Move]:
             f"Gramine gives files no times, so Python compiles {size // KIB:,} KB on every start",
             caveat="a module that is edited or was not traced is compiled as before",
             at_start=True,
+            saves={Part.PROGRAM: 0.8, Part.LIBRARY_OS: 0.2},
         )
 
 
@@ -50,6 +53,7 @@ def _malloc(row: Summary, subject: Subject) -> Iterator[Move]:
             | subject.room_for(subject.footprint.largest, row.settings),
             f"{again // MIB:,} MB is given back and mapped again, and Gramine clears all of it",
             caveat="malloc then never gives memory back",
+            saves={Part.LIBRARY_OS: 0.5, Part.PAGING: 0.5},
         )
 
 
@@ -74,6 +78,7 @@ def _sqlite(row: Summary, subject: Subject) -> Iterator[Move]:
             f"{files[largest].reads:,} times",
             caveat="preloads a small library, and each connection may take that much memory; a "
             "larger cache speeds up the native program too",
+            saves={Part.TRANSITIONS: 0.8, Part.FILES: 0.8, Part.LIBRARY_OS: 0.5},
         )
 
 
@@ -82,13 +87,21 @@ def _java(row: Summary, subject: Subject) -> Iterator[Move]:
         return
     reason = "the collector's threads wake each other through exits, and reserved memory is cleared"
     serial = "one thread then collects, which pauses a large heap for longer"
-    yield Move("java", {keys.JAVA_OPTIONS: _JAVA}, reason, caveat=serial, at_start=True)
+    yield Move(
+        "java",
+        {keys.JAVA_OPTIONS: _JAVA},
+        reason,
+        caveat=serial,
+        at_start=True,
+        saves=_FEWER_WAKE_UPS,
+    )
     if not row.facts.server:
         yield Move(
             "java",
             {keys.JAVA_OPTIONS: f"{_JAVA} -XX:TieredStopAtLevel=1"},
             f"{reason}; the run ends before the second compiler pays",
             caveat=f"{serial}; hot code is slower in a longer run",
+            saves=_FEWER_WAKE_UPS,
         )
 
 
@@ -111,6 +124,7 @@ def runtime_size_moves(row: Summary, subject: Subject) -> Iterator[Move]:
             f"V8 reserves {code_range // MIB} MB for compiled code, and Gramine clears all of it",
             caveat="JavaScript is then only interpreted, so hot code is many times slower, and "
             f"WebAssembly and fetch() are gone, of which Node may warn; {SIZED_HERE}",
+            saves=saved_by_shrinking(size, row.settings),
         )
 
 
@@ -122,6 +136,7 @@ def _node(row: Summary, subject: Subject) -> Iterator[Move]:
         _variables({"NODE_OPTIONS": _V8_POOL, "UV_THREADPOOL_SIZE": 1}),
         "V8's and libuv's threads wake each other through exits",
         caveat="file and crypto calls then run one at a time",
+        saves=_FEWER_WAKE_UPS,
     )
 
 
@@ -132,6 +147,7 @@ def _go(row: Summary, subject: Subject) -> Iterator[Move]:
         "go",
         _variables({"GOMAXPROCS": 1}),
         "Go's scheduler wakes its threads with raw system calls, which trap",
+        saves=_FEWER_WAKE_UPS,
         caveat=_THESE_CORES,
     )
     yield Move(
@@ -139,6 +155,7 @@ def _go(row: Summary, subject: Subject) -> Iterator[Move]:
         _variables({"GOGC": 400, "GODEBUG": "asyncpreemptoff=1"}),
         "each collection stops Go's threads with signals and raw system calls",
         caveat="the heap grows to five times what is live, and a loop without calls delays others",
+        saves=_FEWER_WAKE_UPS,
     )
 
 
@@ -148,18 +165,33 @@ def _thread_pools(row: Summary, subject: Subject) -> Iterator[Move]:
     if _loads(subject, "libgomp"):
         waits = "libgomp's waits are raw system calls"
         if subject.has_patched_libgomp and _loads(subject, "libgomp-"):
-            yield Move("libgomp", {keys.PATCHED_LIBGOMP: True}, f"{waits} in the bundled copy")
+            yield Move(
+                "libgomp",
+                {keys.PATCHED_LIBGOMP: True},
+                f"{waits} in the bundled copy",
+                saves=_FEWER_WAKE_UPS,
+            )
         for count in sorted({1, threads // 2}):
-            yield Move("openmp", _variables({"OMP_NUM_THREADS": count}), waits, caveat=_THESE_CORES)
+            yield Move(
+                "openmp",
+                _variables({"OMP_NUM_THREADS": count}),
+                waits,
+                caveat=_THESE_CORES,
+                saves=_FEWER_WAKE_UPS,
+            )
         spinning = _variables({"OMP_WAIT_POLICY": "active"})
-        yield Move("openmp", spinning, waits, caveat="idle threads then spin")
+        yield Move(
+            "openmp", spinning, waits, caveat="idle threads then spin", saves=_FEWER_WAKE_UPS
+        )
     for name, libraries in (
         ("OPENBLAS_NUM_THREADS", ("libopenblas", "libscipy_openblas")),
         ("MKL_NUM_THREADS", ("libmkl_",)),
     ):
         if _loads(subject, *libraries):
             reason = "BLAS threads wait by yielding, which is an exit, and each clears its buffer"
-            yield Move("blas", _variables({name: 1}), reason, caveat=_THESE_CORES)
+            yield Move(
+                "blas", _variables({name: 1}), reason, caveat=_THESE_CORES, saves=_FEWER_WAKE_UPS
+            )
 
 
 _RUNTIMES = (_python, _malloc, _sqlite, _java, _node, _go, _thread_pools)
