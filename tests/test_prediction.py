@@ -274,7 +274,7 @@ def test_every_number_of_a_machine_has_a_source(name):
     numbers = {key for key, value in profile if value not in (None, {})}
     assert numbers - profile.sources.keys() <= {
         *("name", "description", "evidence", "cost_us", "doubt", "sources"),
-        *("calibrated_on", "automatic"),
+        *("calibrated_on", "automatic", "setup"),
     }
 
 

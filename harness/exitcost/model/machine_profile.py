@@ -9,6 +9,7 @@ from exitcost.core.frozen import FrozenModel, Json
 from exitcost.core.usage import Speeds
 from exitcost.errors import ExitcostError, suggestion
 from exitcost.model.costs import Part, Prices
+from exitcost.model.setup import Setup
 from exitcost.support.sizes import MIB, parse_size
 from exitcost.support.text import load_model
 
@@ -52,6 +53,7 @@ class MachineProfile(FrozenModel):
     store_bypass: Factor | None = None
     random_reads: dict[Size, Factor] | None = None
     doubt: dict[Part, Factor] = {}
+    setup: Setup = Setup()
     sizes: dict[str, Size] = {}
     sources: dict[str, str] = {}
     calibrated_on: str | None = None

@@ -1,11 +1,12 @@
 """Works out what a native run on this host would take on the target machine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, median
 
 from exitcost.core.counts import Facts
 from exitcost.core.usage import Cpu, HostSpeed, Speeds, Usage
+from exitcost.model.setup import Setup
 
 _WAKE_S, _SLOW_WAKE_S = 5e-6, 100e-6
 """Waking a thread on the target, which is assumed, and the most that it may take here."""
@@ -61,12 +62,26 @@ class NativeRun:
     client_s: float = 0
     wake_s: float = 0
     in_flight: float = 1
+    client_cores: float = 1
+    setup: Setup = field(default_factory=Setup)
+
+    @property
+    def usable_cores(self) -> float:
+        """The cores that one copy of the program keeps busy on the target."""
+        return min(self.cores, self.setup.cores or self.cores)
 
     def seconds(self, added_cpu_s: float = 0, added_serial_s: float = 0) -> float:
-        """Return the wall time. Client and server overlap as far as requests in flight allow."""
-        program = (self.cpu.total + added_cpu_s) / self.cores + added_serial_s
-        in_turn = (program + self.client_s + self.wake_s) / self.in_flight
-        return max(program, self.client_s, in_turn) + self.idle_s
+        """Return the wall time. For a server, whatever is the tightest limit sets it."""
+        setup, work_s = self.setup, self.cpu.total + added_cpu_s
+        program_s, link_s = work_s / self.usable_cores + added_serial_s, setup.link_us / 1e6
+        round_trip_s = program_s + self.client_s + self.wake_s + link_s
+        limits = [program_s / setup.workers, link_s, round_trip_s / self.in_flight]
+        if setup.client == "local":
+            limits.append(self.client_s / setup.client_threads)
+            work_s += self.client_s * self.client_cores
+        if setup.cores:
+            limits.append((work_s + added_serial_s) / setup.cores)
+        return max(limits) + self.idle_s
 
 
 def _unthrottled(run: Usage) -> Usage:
@@ -99,7 +114,12 @@ def _typical(runs: Sequence[Usage]) -> Usage:
 
 
 def native_run(
-    runs: Sequence[Usage], facts: Facts, syscalls: float, scale: Scale, stretch: float
+    runs: Sequence[Usage],
+    facts: Facts,
+    syscalls: float,
+    scale: Scale,
+    setup: Setup,
+    stretch: float,
 ) -> NativeRun:
     """Convert runs by their CPU times. Wall time only tells the overlap and the idle time."""
     here = _typical(list(map(_unthrottled, runs)))
@@ -109,11 +129,14 @@ def native_run(
     in_flight = max(1, round(here.in_flight or (1 if busy < 1.05 * wall else 1000)))
     # A short probe sees only part of the other work, so a busy host gets the benefit of the doubt.
     idle = here.wall_s - busy * stretch**2 - 2 * sleeps * _SLOW_WAKE_S * stretch
+    client_cores = max(1, here.client.total / wall)
     return NativeRun(
         cpu=scale.cpu(here.program, syscalls),
         cores=min(max(1, here.program.total / wall), max(1, facts.threads) + facts.forks),
         idle_s=max(0, idle),
-        client_s=scale.cpu(here.client).total / max(1, here.client.total / wall),
+        client_s=scale.cpu(here.client).total / client_cores,
         wake_s=2 * sleeps * _WAKE_S,
         in_flight=in_flight,
+        client_cores=client_cores,
+        setup=setup if facts.server else Setup(cores=setup.cores),
     )

@@ -53,6 +53,8 @@ class Prediction(FrozenModel):
     smallest_size: str | None
     """The smallest size of a cloud family whose EPC holds the workload."""
     notes: list[str]
+    cores: float = 1
+    """The cores that the program keeps busy there, which are never more than it did here."""
 
     @property
     def label(self) -> str:
@@ -273,7 +275,8 @@ def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Pre
     assert speeds
     probed = Scale.of(baseline.speeds, speeds)
     scale, stretch = probed or Scale(), baseline.stretch
-    stretched = partial(native_run, runs, facts, facts.syscalls / enclave.requests, scale)
+    syscalls = facts.syscalls / enclave.requests
+    stretched = partial(native_run, runs, facts, syscalls, scale, target.setup)
     native = stretched(stretch)
 
     gramine, priced = _gramine(enclave, baseline), _priced(enclave, target)
@@ -308,7 +311,7 @@ def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Pre
 
     # The model only ever adds to the native time, so no error in it can make an enclave faster.
     low, high = around([_seconds(each, added) / each.seconds() for each in natives], fixed_share)
-    weights = {p: s if p in _SERIAL else s / native.cores for p, s in added.items()}
+    weights = {p: s if p in _SERIAL else s / native.usable_cores for p, s in added.items()}
     each_second = (slowdown - 1) / (sum(weights.values()) or 1)
     own = [amount.note for term in terms for amount in term.values() if amount.note]
     return Prediction(
@@ -323,4 +326,5 @@ def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Pre
         time_range_s=around([_seconds(each, added) for each in natives], 1 - fixed_share),
         smallest_size=_smallest_size(enclave, target),
         notes=own + _notes(enclave, target, bool(probed), baseline.crowded),
+        cores=native.usable_cores,
     )
