@@ -200,4 +200,4 @@ def test_repair_never_trusts_a_namesake_of_a_library_that_was_loaded(tmp_path):
     footprint = Footprint(read={loaded, namesake}, opened_by={loaded: {"python"}})
     staged = StagedWorkload(command_workload(["true"]), tmp_path, {"PATH": "/bin"})
     plan = plan_files(staged, footprint, Settings())
-    assert plan.library_folders == ["/opt/lib"]
+    assert plan.libraries.folders == ["/opt/lib"]

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -56,3 +57,22 @@ def test_a_dynamic_musl_program_runs():
     write("hi.c", '#include <stdio.h>\nint main(void) { puts("hi"); }')
     subprocess.run(["musl-gcc", "hi.c", "-o", "hi"], check=True)
     assert "Confirmed under gramine-direct" in confirmed("./hi")[1]
+
+
+def with_own_library(name, source, word):
+    """Build a program that prints what its own copy of a library says, which RUNPATH finds."""
+    Path(name).mkdir()
+    write("z.c", f'const char* zlibVersion(void) {{ return "{word}"; }}')
+    subprocess.run(["gcc", "-shared", "-fPIC", "z.c", "-o", f"{name}/libz.so.1"], check=True)
+    link = [f"-L{name}", "-l:libz.so.1", "-Wl,--enable-new-dtags,-rpath,$ORIGIN"]
+    subprocess.run(["gcc", source, "-o", f"{name}/show", *link], check=True)
+
+
+@pytest.mark.needs("gcc")
+def test_each_program_gets_its_own_copy_of_a_library():
+    source = "char* zlibVersion(void); int puts(const char*); int main() { puts(zlibVersion()); }"
+    write("show.c", source)
+    with_own_library("a", "show.c", "first")
+    with_own_library("b", "show.c", "second")
+    subprocess.run(["gcc", "show.c", "-o", "system", "-l:libz.so.1"], check=True)
+    assert "Confirmed" in confirmed("sh", "-c", "a/show; b/show; ./system")[1]

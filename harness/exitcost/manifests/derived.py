@@ -12,9 +12,15 @@ from exitcost.core import settings as keys
 from exitcost.core.settings import Settings, Storage, Value
 from exitcost.host.gramine import NEWEST, Gramine
 from exitcost.manifests.additions import additions, copied_to
+from exitcost.manifests.allowed_folders import (
+    AllowedFiles,
+    apart_from_trusted,
+    apart_wherever_copied,
+)
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.encrypted import PUBLIC_KEY, EncryptedFiles, encrypted_folder
 from exitcost.manifests.files import FilePlan, plan_files
+from exitcost.manifests.libraries import LINKER_CACHE, SPARE_LINKERS
 from exitcost.manifests.render import Raw, render, toml_value
 from exitcost.manifests.risks import production_warnings
 from exitcost.manifests.sizing import arena_limit, file_limit, fitted_sizes
@@ -35,14 +41,15 @@ _LIBC_DATA = {  # where the host's libc looks, and how that place is named insid
     r"/usr/share/zoneinfo": rb"(/[ -~]*/zoneinfo)\0",
     r"/usr/share/locale": rb"(/[ -~]*/share/locale)\0",
     r"/etc/localtime": rb"(/[ -~]*/localtime)\0",
+    LINKER_CACHE: rb"(/[ -~]*/ld\.so\.cache)\0",
 }
 
 
 @cache
 def _libc_places(runtime: Path) -> dict[str, str]:
     """Return where Gramine's libc looks for the data that the host's libc keeps in _LIBC_DATA."""
-    libc = runtime / "libc.so.6"
-    content = libc.read_bytes() if libc.exists() else b""
+    parts = [runtime / "libc.so.6", runtime / "ld-linux-x86-64.so.2"]
+    content = b"".join(part.read_bytes() for part in parts if part.exists())
     found = {host: re.search(rb"\0" + inside, content) for host, inside in _LIBC_DATA.items()}
     return {host: match[1].decode() for host, match in found.items() if match}
 
@@ -135,7 +142,7 @@ class DerivedManifest:
     def protection(self, settings: Settings, footprint: Footprint) -> Protection:
         """Count all that the program reads as trusted, unless the plan says otherwise."""
         plan = self.plan(settings)
-        unprotected = {*plan.allowed, *plan.demoted, *plan.encrypted, "/etc/ld.so.cache"}
+        unprotected = {*plan.allowed, *plan.encrypted} | ({LINKER_CACHE} - set(plan.code))
         trusted = {*footprint.read, *footprint.programs, *plan.code} - unprotected
         return Protection.of(trusted, plan.encrypted, plan.trusted_data)
 
@@ -164,6 +171,9 @@ class DerivedManifest:
             used = (re.match(f"{host}(?=/|$)", path) for path in plan.code)
             if (match := next(filter(None, used), None)) and match[0] != inside:
                 mounts.append({"path": inside, "uri": f"file:{match[0]}"})
+        for linker in plan.libraries.linkers:
+            spare = f"{SPARE_LINKERS}/{os.path.basename(linker)}"
+            mounts.append({"path": spare, "uri": f"file:{linker}"})
         if settings.storage == Storage.ENCRYPTED:
             folder, store = str(self.staged.directory), encrypted_folder(self.staged)
             mounts.append({"type": "encrypted", "path": folder, "uri": f"file:{store}"})
@@ -176,6 +186,14 @@ class DerivedManifest:
                 mounts.append({"type": "encrypted", "path": path, "uri": f"file:{twin}"})
         return mounts + settings.entries("fs.mounts")
 
+    def _allowed(self, plan: FilePlan, code: list[str], export_to: Path | None) -> AllowedFiles:
+        trusted, directory = [*code, *plan.trusted_data], self.staged.directory
+        if self.gramine:
+            trusted.append(str(self.gramine.runtime))
+        if export_to and self.staged.inputs:
+            return apart_wherever_copied(plan.allowed, trusted, directory, export_to.resolve())
+        return apart_from_trusted(plan.allowed, trusted, directory)
+
     def _render(self, settings: Settings, export_to: Path | None, idle: bool) -> str:
         staged, plan = self.staged, self.plan(settings)
 
@@ -187,7 +205,7 @@ class DerivedManifest:
         program, argv = (IDLE_PROGRAM, ["true"]) if idle else staged.entry()
         env: dict[str, object] = {**arena_limit(self.footprint), **staged.env}
         env |= {name: {"passthrough": True} for name in staged.passthrough}
-        env["LD_LIBRARY_PATH"] = located(":".join([_RUNTIME, *plan.library_folders]))
+        env["LD_LIBRARY_PATH"] = located(":".join([_RUNTIME, *plan.libraries.folders]))
         env |= {k.removeprefix(keys.ENV): v for k, v in settings.items() if k.startswith(keys.ENV)}
         place = copied_to(export_to)
         ours = additions(settings, staged.directory, self.footprint, self.gramine, env, place)
@@ -203,7 +221,12 @@ class DerivedManifest:
         if idle:
             code.append(IDLE_PROGRAM)
             runtime = sorted({*runtime, "ld-linux-x86-64.so.2", "libc.so.6"})
-        allowed = [*plan.allowed, *map(file_path, extra["allowed"])]
+        apart = self._allowed(plan, code, export_to)
+        allowed = [*apart.entries, *map(file_path, extra["allowed"])]
+        # Gramine hashes a file as it mounts it, which is no part of an idle enclave's start.
+        beneath = {} if idle else dict(apart.mounts)
+        root = beneath.pop("/", "/")
+        mounts = [{"path": path, "uri": f"file:{host}"} for path, host in beneath.items()]
         plain: dict[str, Value] = {"loader.uid": os.getuid(), "loader.gid": os.getgid()}
         plain |= _for_version(settings, self.footprint, self.version)
         encrypted = settings.encrypts
@@ -215,9 +238,7 @@ class DerivedManifest:
         return render(
             staged.workload.suite or ("server" if staged.workload.server else "base"),
             name=staged.workload.name,
-            warnings=production_warnings(
-                plain, allowed, plan.demoted, staged.passthrough, encrypted
-            ),
+            warnings=production_warnings(plain, allowed, staged.passthrough, encrypted),
             libos=libos,
             program=program,
             argv=argv,
@@ -226,7 +247,9 @@ class DerivedManifest:
             tmpfs=str(staged.tmpfs),
             env=env,
             settings=plain,
-            mounts=self._mounts(plan, settings) + ours.mounts,
+            second_names=bool(apart.mounts),
+            root=f"file:{root}",
+            mounts=[*mounts, *self._mounts(plan, settings), *ours.mounts],
             key=PUBLIC_KEY.hex() if encrypted else None,
             runtime=[located(f"file:{_RUNTIME}/{name}") for name in runtime],
             code=[f"file:{path}" for path in dict.fromkeys(code)],

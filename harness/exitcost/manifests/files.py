@@ -2,12 +2,18 @@
 
 import os
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from exitcost.core.settings import ENCRYPT, TMPFS, Settings, Storage
 from exitcost.errors import ExitcostError
+from exitcost.manifests.libraries import (
+    LINKER_CACHE,
+    LibrarySearch,
+    library_search,
+    untraced_namesakes,
+)
 from exitcost.support.elf import first_bytes
 from exitcost.support.files import is_within
 from exitcost.tracing.footprint import Footprint
@@ -27,13 +33,11 @@ class FilePlan:
     """Lists host paths by how they are protected. `runtime` holds names in Gramine's libc."""
 
     runtime: list[str]
-    library_folders: list[str]
+    libraries: LibrarySearch
     code: list[str]
     trusted_data: list[str]
     allowed: list[str]
     encrypted: list[str]
-    demoted: list[str]
-    """These files lie in an allowed folder, and so cannot be trusted."""
 
 
 def python_sources(footprint: Footprint) -> set[str]:
@@ -62,21 +66,6 @@ def _is_data(path: str, argv: Sequence[str], programs: set[str]) -> bool:
     return named or not any(is_within(path, folder) for folder in _SYSTEM)
 
 
-def _is_library(path: str) -> bool:
-    """A dynamic linker counts, as Gramine looks for musl's in LD_LIBRARY_PATH."""
-    return bool(re.match(r"(lib|ld-).*\.so", os.path.basename(path)))
-
-
-def _namesakes(paths: Set[str], traced: Set[str]) -> set[str]:
-    """Return the libraries that were not traced, but have the name of one that was.
-
-    The dynamic linker tries such a file on its way to the right one, so a repair may have added it.
-    If it were trusted, the linker would load it.
-    """
-    names = {os.path.basename(path) for path in traced if _is_library(path)}
-    return {path for path in paths - traced if os.path.basename(path) in names}
-
-
 def _chosen_to_encrypt(settings: Settings, directory: Path, inputs: set[str]) -> set[str]:
     chosen = set(settings.paths(ENCRYPT, directory))
     for path in sorted(chosen):
@@ -100,11 +89,15 @@ def plan_files(staged: StagedWorkload, footprint: Footprint, settings: Settings)
 
     written, folders = kept(footprint.written), kept(footprint.temporary_folders)
     read = kept(footprint.read | footprint.programs | python_sources(footprint)) - written
-    read = (read | {staged.entry()[0]}) - {"/etc/ld.so.cache"}
+    read = (read | {staged.entry()[0]}) - {LINKER_CACHE}
     if any(re.search("[\ud800-\udfff]", path) for path in read | written):
         raise ExitcostError("The program uses a file whose name is not UTF-8. Rename that file.")
     glibc = set(filter(is_glibc, read))
-    read -= glibc | _namesakes(read, footprint.opened_by.keys())
+    read -= glibc | untraced_namesakes(read, footprint.opened_by.keys())
+    chosen = [staged.path(f) for f in staged.env.get("LD_LIBRARY_PATH", "").split(":") if f]
+    libraries = library_search(read, chosen)
+    if libraries.contested and LINKER_CACHE in footprint.read:
+        read.add(LINKER_CACHE)
     data = {path for path in read if _is_data(path, staged.argv, footprint.programs)}
     encrypted = _chosen_to_encrypt(settings, staged.directory, data)
     if storage == Storage.ENCRYPTED:
@@ -114,15 +107,11 @@ def plan_files(staged: StagedWorkload, footprint: Footprint, settings: Settings)
         encrypted = {path for path in mine if is_within(path, staged.directory)}
         folders = {folder for folder in folders if not is_within(folder, staged.directory)}
     allowed = (written | (data if storage == Storage.ALLOWED else set())) - encrypted
-    demoted = {p for p in read - allowed - encrypted if any(is_within(p, f) for f in folders)}
-    libraries = sorted({os.path.dirname(path) for path in read if _is_library(path)})
-    chosen = [staged.path(f) for f in staged.env.get("LD_LIBRARY_PATH", "").split(":") if f]
     return FilePlan(
         runtime=sorted({os.path.basename(path) for path in glibc}),
-        library_folders=list(dict.fromkeys([*(f for f in chosen if f in libraries), *libraries])),
-        code=sorted(read - data - demoted),
-        trusted_data=sorted(data - allowed - encrypted - demoted),
+        libraries=libraries,
+        code=sorted(read - data),
+        trusted_data=sorted(data - allowed - encrypted),
         allowed=sorted(allowed | {folder.rstrip("/") + "/" for folder in folders}),
         encrypted=sorted(encrypted),
-        demoted=sorted(demoted),
     )

@@ -231,15 +231,12 @@ def passed_through(manifest: Settings) -> list[str]:
 def production_warnings(
     settings: Mapping[str, object],
     allowed: Sequence[str],
-    demoted: Sequence[str],
     passthrough: Sequence[str],
     public_key: bool,
 ) -> list[str]:
     """Return the lines for the header of a derived manifest, one for each thing to change."""
     found = {
         f"{ALLOWED_FILES}: {ALLOWED_IS_UNPROTECTED}. Use an encrypted mount.": allowed,
-        f"An allowed folder holds files that would have been trusted: {', '.join(demoted[:5])}. "
-        "Have the program make its temporary files elsewhere.": demoted,
         f"The host chooses the value of {', '.join(passthrough)}.": passthrough,
         f"{TEST_KEYS}: the key is public. Provision one after attestation.": public_key,
         "sgx.debug: the host can read a debug enclave's memory.": settings.get("sgx.debug"),

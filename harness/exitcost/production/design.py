@@ -12,11 +12,12 @@ from exitcost.errors import ExitcostError
 from exitcost.manifests.bytecode import modules
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.derived import DerivedManifest
+from exitcost.manifests.mounting import outermost
 from exitcost.production.beyond import TrustedCode, trusted_code, with_time_zones
 from exitcost.production.environment import short_path, starter, without_users_values
 from exitcost.production.headroom import stated_headroom, with_affordable_slots
 from exitcost.production.inputs import guard_inputs
-from exitcost.production.layout import WORK, Backing, Layout, lay_out, outermost
+from exitcost.production.layout import WORK, Backing, Layout, lay_out
 from exitcost.production.packages import install_prefixes
 from exitcost.production.privacy import Privacy
 from exitcost.production.sorting import SortedFiles, sort_files
@@ -223,7 +224,7 @@ def design(
     derived = replace(
         derived,
         staged=without_users_values(staged, footprint),
-        # Without its temporary folders, no file loses its trust for lying in one.
+        # Its temporary folders are not allowed here, so they need none of the derived mounts.
         footprint=public.model_copy(update={"temporary_folders": set()}),
     )
     settings = with_affordable_slots(settings, footprint)
@@ -263,7 +264,8 @@ def design(
     whole = {path.rstrip("/") for path in code.entries if path.endswith("/")}
     layout = lay_out(replace(files.needs, code=files.needs.code | code.files | whole))
     env = _environment(given, derived.staged, footprint.programs, settings, traced | files.private)
-    libraries = [*env["LD_LIBRARY_PATH"].split(":"), *code.library_folders]
+    more = filter(derived.plan(settings).libraries.may_search, code.library_folders)
+    libraries = [*env["LD_LIBRARY_PATH"].split(":"), *more]
     env["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(libraries))
     generated = footprint.written & footprint.python_code
     guard = guard_inputs(

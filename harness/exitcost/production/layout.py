@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
-from pathlib import PurePosixPath
 
 from exitcost.errors import ExitcostError
+from exitcost.manifests.mounting import innermost, outermost, overlays
 from exitcost.support.files import is_within
 
 WORK = "work"
@@ -59,21 +59,21 @@ class Layout:
 
     def area(self, path: str) -> str | None:
         """Return the innermost encrypted mount that holds a path."""
-        return _innermost(path, self.names)
+        return innermost(path, self.names)
 
     def backing(self, path: str) -> Backing:
         """Return what is behind the innermost mount that holds a path."""
-        return self.mounts.get(_innermost(path, self.mounts) or "", Backing.HOST)
+        return self.mounts.get(innermost(path, self.mounts) or "", Backing.HOST)
 
     def takes_input(self, path: str) -> bool:
         """Return whether whoever gives the inputs decides what the enclave finds at this path."""
-        return bool(_innermost(path, self.data)) and self.backing(path) != Backing.HOST
+        return bool(innermost(path, self.data)) and self.backing(path) != Backing.HOST
 
     @property
     def code_mounts(self) -> list[str]:
         """These mounts show code within the folders of inputs and results."""
         on_host = (path for path, backing in self.mounts.items() if backing == Backing.HOST)
-        return [path for path in on_host if _innermost(path, self.data)]
+        return [path for path in on_host if innermost(path, self.data)]
 
     def stored(self, path: str) -> str:
         """Return a path's name within the host's encrypted folder."""
@@ -83,34 +83,10 @@ class Layout:
 
     def given(self, path: str) -> str:
         """Return a path's name among the inputs or results. Several data folders add a level."""
-        area = _innermost(path, self.data)
+        area = innermost(path, self.data)
         assert area
         top = self.names.get(area, WORK) if self.data[1:] else "."
         return os.path.normpath(f"{top}/{os.path.relpath(path, area)}")
-
-
-def _innermost(path: str, folders: Iterable[str]) -> str | None:
-    return max((folder for folder in folders if is_within(path, folder)), key=len, default=None)
-
-
-def _with_parents(paths: Iterable[str]) -> set[str]:
-    return {str(p) for path in map(PurePosixPath, paths) for p in (path, *path.parents)}
-
-
-def outermost(folders: Collection[str]) -> set[str]:
-    """Return the folders that lie within no other."""
-    return {f for f in folders if not any(f != other and is_within(f, other) for other in folders)}
-
-
-def overlays(paths: Iterable[str], areas: Collection[str], others: Iterable[str]) -> set[str]:
-    """Return the fewest mounts that show `paths` within `areas`, and hide none of `others`."""
-    taken, found = _with_parents([*others, *areas]), set()
-    for path in paths:
-        if _innermost(path, areas):
-            downwards = [*map(str, reversed(PurePosixPath(path).parents)), path]
-            if highest := next((step for step in downwards if step not in taken), None):
-                found.add(highest)
-    return found
 
 
 def _names(areas: Iterable[str], work: str) -> dict[str, str]:
@@ -137,15 +113,15 @@ def lay_out(needs: Needs) -> Layout:
         return outermost(wanted - {work}) | (wanted & {work})
 
     holding = {found(os.path.dirname(path)) for path in needs.secret}
-    passing = {f for f in map(found, needs.passing) if not _innermost(f, needs.tmpfs)}
+    passing = {f for f in map(found, needs.passing) if not innermost(f, needs.tmpfs)}
     data = areas_for(holding | {folder for folder in passing if is_within(folder, work)})
     if "/" in data | passing | {work}:
         raise ExitcostError(
             "The program works or writes in / itself, which cannot be an encrypted mount. Give it "
             "a folder."
         )
-    spare = {folder for folder in needs.spare if not _innermost(folder, [work, *needs.tmpfs])}
-    temporary = {folder for folder in passing | spare if not _innermost(folder, data)}
+    spare = {folder for folder in needs.spare if not innermost(folder, [work, *needs.tmpfs])}
+    temporary = {folder for folder in passing | spare if not innermost(folder, data)}
     # Each process has a tmpfs of its own, and all that is in one must fit in the enclave.
     on_disk = bool(data or (needs.forks and passing))
     encrypted = data | (outermost(temporary) if on_disk else set())
@@ -154,9 +130,9 @@ def lay_out(needs: Needs) -> Layout:
     mounts |= dict.fromkeys(encrypted, Backing.ENCRYPTED)
 
     def hidden(paths: Iterable[str], backing: Backing) -> list[str]:
-        return [p for p in paths if mounts.get(_innermost(p, mounts) or "", backing) != backing]
+        return [p for p in paths if mounts.get(innermost(p, mounts) or "", backing) != backing]
 
-    code = needs.code | {path for path in needs.listed if not _innermost(path, [work, *data])}
+    code = needs.code | {path for path in needs.listed if not innermost(path, [work, *data])}
     own = needs.secret | passing
     on_top = {
         Backing.HOST: overlays(hidden(code, Backing.HOST), mounts, own | needs.checked),
@@ -170,6 +146,6 @@ def lay_out(needs: Needs) -> Layout:
         names=_names(encrypted, work),
         data=sorted(data | ({work} if needs.checked else set())),
         folders=sorted(
-            f for f in expected if mounts.get(_innermost(f, mounts) or "") == Backing.ENCRYPTED
+            f for f in expected if mounts.get(innermost(f, mounts) or "") == Backing.ENCRYPTED
         ),
     )

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.encrypted import PUBLIC_KEY
+from exitcost.manifests.mounting import outermost, overlays
 from exitcost.manifests.risks import ALLOWED_FILES, FILE_POLICY
 from exitcost.manifests.tables import TomlTable, add, put, take, views
-from exitcost.production.layout import outermost, overlays
 from exitcost.support.files import is_within
 from exitcost.tracing.footprint import Footprint
 
