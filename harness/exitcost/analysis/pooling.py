@@ -153,6 +153,7 @@ class Pool:
             warnings.append(_CLIENT_LIMITED.format(self.configuration.label))
         known = dict(self.configuration, runs=runs, wrong_runs=wrong, warnings=warnings)
         known["last_run"] = self.last_run
+        known["client_limited"] = self.client_limited > runs / 2
         if failed := next(iter([*self.wrong, *self.failed.values()]), None):
             failure = failed.failure
             if failure and wrong and runs:

@@ -94,6 +94,8 @@ class Summary(Configuration):
     counted_requests: int | None = None
     """The requests of the run that `counts` come from."""
     time_limited: bool = False
+    client_limited: bool = False
+    """Whether the client, and not the server, was the limit in most runs."""
     added_s: float | None = None
     """`cost_s` less the native one."""
 

@@ -10,7 +10,7 @@ from types import FrameType
 import click
 
 import exitcost
-from exitcost.cli import analyse, derive, machine, measure, profile, research, verify
+from exitcost.cli import analyse, derive, machine, measure, profile, research, size, verify
 from exitcost.cli.layout import terminal_width, wrapped
 from exitcost.cli.parameters import Commands
 from exitcost.errors import ExitcostError
@@ -27,7 +27,7 @@ def cli() -> None:
     """
 
 
-for module in (measure, profile, derive, verify, analyse, research, machine):
+for module in (measure, size, profile, derive, verify, analyse, research, machine):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -12,7 +12,7 @@ from exitcost.core.terms import ExitCode
 _MOST_RUNS, _MOST_TO_ESTIMATE, _MOST_TO_SWEEP = 10, 5, 7
 
 
-def _offer_gramine(arguments: Arguments) -> None:
+def offer_gramine(arguments: Arguments) -> None:
     """Offer to install Gramine if it is missing and someone is at a terminal to answer."""
     from exitcost.cli.machine import install_gramine
     from exitcost.errors import ExitcostError
@@ -76,7 +76,7 @@ def _run(arguments: Arguments, most_runs: int) -> int:
 @parameters.gathered
 def run(arguments: Arguments) -> int:
     """Time a program natively, under gramine-direct and in an enclave."""
-    _offer_gramine(arguments)
+    offer_gramine(arguments)
     return _run(arguments, _MOST_RUNS)
 
 

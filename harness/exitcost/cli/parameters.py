@@ -13,7 +13,7 @@ from exitcost.errors import suggestion
 Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
 GROUPS = {
-    "Everyday": ("run", "profile", "tune", "manifest", "verify", "report"),
+    "Everyday": ("run", "profile", "tune", "size", "manifest", "verify", "report"),
     "Going further": ("estimate", "sweep", "compare", "init", "list", "stats", "emulate", "study"),
     "On SGX hardware": ("hardware-check", "calibrate"),
     "This machine": ("doctor", "install-gramine", "clean", "completion"),
@@ -147,6 +147,7 @@ debug_gramine = click.option(
 out = click.option(
     "--out", type=PATH, metavar="DIR", help="The results folder; an existing one is resumed."
 )
+pin = click.option("--pin", metavar="CPUS", help="Run on these CPUs only, such as 0-3,8.")
 as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."
 )
@@ -253,7 +254,7 @@ machine = _together(
         "[default: the best there is]",
     ),
     debug_gramine,
-    click.option("--pin", metavar="CPUS", help="Run on these CPUs only, such as 0-3,8."),
+    pin,
     out,
 )
 elsewhere = _together(

@@ -162,6 +162,19 @@ def _print_json(
     )
 
 
+def failure_step(rows: Sequence[Summary], out: Path) -> NextStep | None:
+    """Suggest what to do about a row that failed or was skipped, if there is one."""
+    for row in rows:
+        _, log = _cause_and_log(row)
+        if row.is_failure and Path(log).is_file():
+            return NextStep("read what the failed run printed", ["less", quoted(log)])
+    if any(row.mode == Mode.SGX and row.status == Status.SKIPPED for row in rows):
+        return step("see what this machine lacks", "doctor")
+    if any(row.is_failure for row in rows):
+        return report_step(out)
+    return None
+
+
 def _after_run(
     lead: Summary,
     rows: Sequence[Summary],
@@ -170,14 +183,8 @@ def _after_run(
     out: Path,
 ) -> NextStep:
     """Choose the one command that takes the user furthest from this result."""
-    for row in (lead, *rows):
-        _, log = _cause_and_log(row)
-        if row.is_failure and Path(log).is_file():
-            return NextStep("read what the failed run printed", ["less", quoted(log)])
-    if any(row.mode == Mode.SGX and row.status == Status.SKIPPED for row in rows):
-        return step("see what this machine lacks", "doctor")
-    if any(row.is_failure for row in rows):
-        return report_step(out)
+    if mending := failure_step([lead, *rows], out):
+        return mending
     if lead.mode != Mode.SGX:
         return on_same_program("see what an enclave costs", arguments, "run")
     wanted = [runs_needed(item.interval, lead.runs) for item in verdicts if item.needs_more_runs]

@@ -47,6 +47,8 @@ class Facts(FrozenModel):
     traced: bool = True
     threads: int = 1
     threads_started: int = 0
+    processes: int = 0
+    """The most processes at once in the whole run, or 0 if that is not known."""
     forks: int = 0
     fork_bytes: int = 0
     memory: int = 0
@@ -94,6 +96,7 @@ class Facts(FrozenModel):
 _WHOLE_RUN = (
     "threads",
     "threads_started",
+    "processes",
     "forks",
     "fork_bytes",
     "memory",

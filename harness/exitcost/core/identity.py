@@ -10,7 +10,7 @@ import exitcost
 from exitcost.support.files import digest, sha256_of, sha256_of_input
 from exitcost.support.tree import walk
 
-_TRACE_FORMAT = 6
+_TRACE_FORMAT = 7
 """Increase this when a footprint, or a size that is derived from it, changes its meaning."""
 
 

@@ -93,6 +93,7 @@ def gather_facts(
         traced=footprint.traced,
         threads=footprint.threads,
         threads_started=events["thread"],
+        processes=footprint.processes if footprint.traced else 0,
         forks=events["fork"],
         fork_bytes=fork_bytes,
         mapped_bytes=events["mapped_bytes"],

@@ -18,6 +18,7 @@ from exitcost.core.terms import Evidence, Mode, Status
 from exitcost.errors import ExitcostError
 from exitcost.profile_views.sections import Section, profile_sections
 from exitcost.report_page.cards import card, unprotected
+from exitcost.report_page.chosen_sizes import size_sections
 from exitcost.report_page.figures import figures, saved_plots
 from exitcost.report_page.glossary import Glossary
 from exitcost.report_page.layout import fitted
@@ -180,9 +181,11 @@ def report_files(folders: Sequence[Path], assets: str) -> tuple[dict[str, bytes]
     scaled = [row for row in rows if any(row.config in size.configs for size in sizes)]
     fewest_runs = min((row.runs for row in scaled), default=0)
     deciding.append(_with_caveats(scaling_table(sizes, fewest_runs), scaled))
+    choices = size_sections(stores)
     values = {
         "dates": _dates(rows),
         "hardware": _hardware(rows, profiles),
+        "choices": choices,
         "cards": cards,
         "unjudged": unjudged,
         "deciding": list(filter(None, deciding)),
@@ -205,7 +208,7 @@ def report_files(folders: Sequence[Path], assets: str) -> tuple[dict[str, bytes]
     for profile in profiles:
         if profile.picture:
             files[profile.picture_name] = profile.picture
-    for plot in plots:
+    for plot in [*plots, *(each.plot for each in choices if each.plot)]:
         files |= {f"{plot.name}.png": plot.png, f"{plot.name}.svg": plot.svg}
     for number, each in enumerate(cards, 1):
         if each.tuned and each.tuned.manifest:

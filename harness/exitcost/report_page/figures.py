@@ -67,7 +67,8 @@ def figures(
 
 
 @style.styled()
-def _saved(name: str, figure: Figure) -> SavedPlot:
+def saved_plot(name: str, figure: Figure) -> SavedPlot:
+    """Save one figure in both formats."""
     style.fix_layout(figure)
     png, svg = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", metadata={"Software": None}, dpi=200)
@@ -85,5 +86,5 @@ def _saved(name: str, figure: Figure) -> SavedPlot:
 def saved_plots(named: Iterator[tuple[str, Figure]]) -> list[SavedPlot]:
     """Save the figures on several cores, since saving them is most of a report's time."""
     with ProcessPoolExecutor(min(usable_cores(), 8), get_context("fork")) as pool:
-        saving = [pool.submit(_saved, name, figure) for name, figure in named]
+        saving = [pool.submit(saved_plot, name, figure) for name, figure in named]
     return [each.result() for each in saving]

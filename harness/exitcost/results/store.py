@@ -22,7 +22,7 @@ from exitcost.support.files import replace_file, unused_path, write_new
 RunKey = tuple[str, str, RunKind, int]
 _OURS = re.compile(
     r"runs\.jsonl|manifests|failures|profiles|report|slurm|targets\.txt|tun(ed|ing)\b.*"
-    r"|libbigbuffers.*"
+    r"|libbigbuffers.*|size(-\d+)?\.json"
 )
 _RECORD = "# What was measured, with values hidden. `exitcost manifest` writes one to run.\n"
 _OPENING = b'{"format":'

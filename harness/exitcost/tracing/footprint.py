@@ -72,6 +72,8 @@ class Footprint(BaseModel):
     raw_syscalls_from: set[str] = set()
     threads: int = 1
     """One process had at most this many threads at once."""
+    processes: int = 1
+    """At most this many processes were alive at once."""
     memory: int = 0
     """One process had at most this many bytes mapped."""
     reserved: int = 0

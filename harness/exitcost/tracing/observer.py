@@ -44,6 +44,7 @@ class Observer:
         self._count = self.tally.count
         self._paths = PathTracker(self.footprint)
         self._processes: dict[int, _TracedProcess] = {}
+        self._alive = 1
         self._forking: dict[int, Call] = {}
         self._first = _TracedProcess(cwd, Traffic(self.tally))
         self._segments = cache(segments)
@@ -63,6 +64,8 @@ class Observer:
             child = _TracedProcess(parent.cwd, traffic, memory, parent.program, parent.static)
             sizes, data = memory.sizes, memory.library_data
             self._count("fork")
+            self._alive += 1
+            self.footprint.processes = max(self.footprint.processes, self._alive)
             if not parent.has_forked:
                 self._count("parent")
             parent.has_forked = True
@@ -217,6 +220,7 @@ class Observer:
         elif name == "exit":
             process.threads -= 1
         elif name == "exit_group":
+            self._alive -= 1
             process.traffic = Traffic(self.tally)  # or each process's paths would stay in memory
         elif name == "futex" and ("WAIT" in call.arguments or result):
             self._count("futex_wait" if "WAIT" in call.arguments else "futex_wake")

@@ -16,7 +16,8 @@ from exitcost.errors import ExitcostError, suggestion
 Interval = tuple[float, float]
 Figure = tuple[float | None, Interval | None]
 _SECONDS = {"us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
-_PREDICTED = ("slowdown", "throughput", "time", "p50", "p99")
+PREDICTED = ("slowdown", "throughput", "time", "p50", "p99")
+"""The figures that a prediction gives."""
 _COUNTED = {"": 1.0, "k": 1e3}
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _TARGET = re.compile(
@@ -96,7 +97,7 @@ _FIGURES: dict[str, tuple[Callable[[Summary], Figure], dict[str, float]]] = {
 
 def _modelled(row: Summary, name: str) -> tuple[float, Interval] | None:
     """Return a figure on the predicted machine. Times and latencies scale as a request's time."""
-    if not (row.predicted and row.cost_s and name in _PREDICTED):
+    if not (row.predicted and row.cost_s and name in PREDICTED):
         return None
     ahead, (value, _) = row.predicted, _FIGURES[name][0](row)
     if name == "slowdown":
@@ -186,7 +187,7 @@ class Target:
             return Verdict.UNKNOWN, f"The mode was skipped: {row.cause}."
         if value is None:
             return Verdict.UNKNOWN, _NO_FIGURE
-        holds = {self._holds(end) for end in interval or ()}
+        holds = {self.holds(end) for end in interval or ()}
         if holds == {False}:
             return Verdict.MISSED, None
         if row.may_have_crashed:
@@ -194,7 +195,7 @@ class Target:
         if holds == {True}:
             return Verdict.MET, None
         modelled = _modelled(row, self.figure)
-        if row.estimate or (modelled and len(set(map(self._holds, modelled[1]))) > 1):
+        if row.estimate or (modelled and len(set(map(self.holds, modelled[1]))) > 1):
             return Verdict.TOO_CLOSE, _WIDE_RANGE
         return Verdict.TOO_CLOSE, _TOO_FEW_RUNS
 
@@ -217,7 +218,8 @@ class Target:
             reason,
         )
 
-    def _holds(self, value: float) -> bool:
+    def holds(self, value: float) -> bool:
+        """Tell whether a value is on the right side of the limit."""
         if math.isclose(value, self.limit):
             return self.or_equal
         return value > self.limit if self.at_least else value < self.limit
