@@ -243,7 +243,7 @@ def test_a_figure_of_this_host_is_never_passed_off_as_that_of_a_size():
 
 
 def test_a_failed_run_recommends_nothing():
-    failed = {"status": "failed", "cause": "it crashed", "failure_kind": "other"}
+    failed = {"status": "failed", "cause": "it crashed", "failure_kind": "crash"}
     found = in_lab(command(**failed), "time<=60s", code=1)
     assert found["machine"] is None and "it crashed" in found["answer"][1]
 
@@ -274,7 +274,7 @@ def test_a_closed_size_is_recommended_only_with_the_smallest_open_one():
     text = family("old", more="closed = 2020-01-01") + family("new", threads=2)
     said = " ".join(in_lab(command(), "time<=60s", text=text)["answer"])
     assert "old-1 has been closed to new subscriptions since 2020-01-01" in said
-    assert "The smallest open size that meets the target is new-1" in said
+    assert "The smallest that is not closed is new-1" in said
 
 
 def test_a_retired_size_is_never_recommended():

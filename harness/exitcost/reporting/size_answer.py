@@ -65,7 +65,7 @@ def _figures_sentence(choice: SizeChoice, candidate: Candidate) -> str:
     return f"There, {figures}. This is {evidence_of(choice)}; no SGX hardware was used."
 
 
-def _nearest_miss(choice: SizeChoice, missing: Sequence[Candidate]) -> Candidate:
+def _nearest(choice: SizeChoice, candidates: Sequence[Candidate]) -> Candidate:
     """Return the smallest of the sizes whose worst figure is nearest to its limit."""
 
     def shortfall(candidate: Candidate) -> tuple[bool, float]:
@@ -76,16 +76,17 @@ def _nearest_miss(choice: SizeChoice, missing: Sequence[Candidate]) -> Candidate
                 factors.append(max(value / target.limit, target.limit / value))
         return candidate.has_low_epc, max(factors)
 
-    return min(missing, key=shortfall)
+    return min(candidates, key=shortfall)
 
 
 def leading_candidate(choice: SizeChoice) -> Candidate:
     """Return the size that the answer is about: the recommended one, or else the most hopeful."""
-    hopeful = [*choice.with_verdict(Verdict.MET), *choice.with_verdict(Verdict.TOO_CLOSE)]
-    hopeful += sorted(choice.with_verdict(Verdict.UNKNOWN), key=lambda each: each.has_low_epc)
-    if hopeful:
-        return hopeful[0]
-    return _nearest_miss(choice, choice.with_verdict(Verdict.MISSED) or choice.candidates)
+    if choice.recommended:
+        return choice.recommended
+    for verdict in (Verdict.TOO_CLOSE, Verdict.UNKNOWN, Verdict.MISSED):
+        if candidates := choice.with_verdict(verdict):
+            return _nearest(choice, candidates)
+    return choice.candidates[0]
 
 
 def _verdict_sentences(choice: SizeChoice, lead: Candidate) -> list[str]:
@@ -100,14 +101,13 @@ def _verdict_sentences(choice: SizeChoice, lead: Candidate) -> list[str]:
         return [first, f"{figures} The whole range is on the right side of the target."]
     if not choice.in_doubt:
         return [f"No size meets {targets}.", f"The nearest is {_described(lead)}. {figures}"]
-    doubt = "that is too close to call" if lead.verdict == Verdict.TOO_CLOSE else "that may do so"
     return [
-        f"No size is shown to meet {targets}.",
-        f"The smallest {doubt} is {_described(lead)}. {figures}",
+        f"No size is shown to meet {targets}, though some may.",
+        f"The most likely is {_described(lead)}, whose verdict is {lead.verdict}. {figures}",
     ]
 
 
-def availability_phrase(family: Family, availability: Availability) -> str:
+def _availability_phrase(family: Family, availability: Availability) -> str:
     """Say whether a family can be had, with its dates. The phrase follows its name."""
     if availability == Availability.RETIRED:
         return f"was retired on {family.retires}"
@@ -117,14 +117,14 @@ def availability_phrase(family: Family, availability: Availability) -> str:
     elif family.closed:
         parts.append(f"closes to new subscriptions on {family.closed}")
     if not family.confirmed:
-        parts.append("may no longer be sold, which is not confirmed either way")
+        parts.append("is not confirmed to be still on sale")
     if family.retires:
         parts.append(f"retires on {family.retires}")
     return ", and ".join(parts)
 
 
 def _about_getting(candidate: Candidate) -> str:
-    phrase = availability_phrase(candidate.size.family, candidate.availability)
+    phrase = _availability_phrase(candidate.size.family, candidate.availability)
     return f"{candidate.size.name} {phrase}." if phrase else ""
 
 
@@ -133,9 +133,10 @@ def _alternatives(choice: SizeChoice, lead: Candidate) -> list[str]:
     other, cheapest = choice.smallest_open, choice.cheapest
     getting = [_about_getting(lead)]
     if not other:
-        getting.append("No size that is open to them is shown to meet the target.")
+        getting.append("No size that is open to new subscriptions is shown to meet the target.")
     elif other is not lead:
-        getting.append(f"The smallest open size that meets the target is {_described(other)}.")
+        getting.append(f"The smallest that is not closed is {_described(other)}.")
+        getting.append(_about_getting(other))
     paragraphs = [" ".join(filter(None, getting))]
     smaller = choice.candidates[: choice.candidates.index(lead)]
     if close := [each for each in choice.with_verdict(Verdict.TOO_CLOSE) if each in smaller]:
@@ -201,7 +202,7 @@ def _availability_note(choice: SizeChoice) -> str:
     phrases: dict[str, list[str]] = {}
     families = {each.size.family_name: each.size.family for each in choice.candidates}
     for name, family in families.items():
-        if phrase := availability_phrase(family, family.availability(choice.today)):
+        if phrase := _availability_phrase(family, family.availability(choice.today)):
             phrases.setdefault(phrase, []).append(name)
     sentences = [
         f"{names[0]} {phrase}." if len(names) == 1 else f"Each of {_listed(names)} {phrase}."
@@ -215,12 +216,8 @@ def _availability_note(choice: SizeChoice) -> str:
 def choice_notes(choice: SizeChoice) -> list[str]:
     """Say what the figures do not show, and which sizes cannot be had."""
     notes = [reason for each in choice.candidates for reason in each.reasons]
-    notes += [
-        trouble(row)
-        for row in choice.rows
-        if row.key != leading_candidate(choice).row.key
-        if not row.ok
-    ]
+    if leading_candidate(choice).row.ok:  # or else the answer has said what went wrong
+        notes += [trouble(row) for row in choice.rows if not row.ok]
     if any(row.predicted for row in choice.rows):
         notes += [_cores_note(choice), _stand_in_note(choice)]
     notes.append(_availability_note(choice))

@@ -1,6 +1,7 @@
 """The sizes as a table, either all of them or folded to fit one screen."""
 
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from exitcost.reporting.size_answer import evidence_of
 from exitcost.reporting.tables import UNKNOWN, Table
@@ -29,19 +30,30 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
 
 
+def _range_ends(low: float, high: float) -> tuple[str, str]:
+    """Round both ends outwards to two digits, so that the range never looks narrower than it is."""
+    down, up = Context(2, ROUND_FLOOR), Context(2, ROUND_CEILING)
+    ends = down.create_decimal(f"{low:.9g}"), up.create_decimal(f"{high:.9g}")
+    return _number(float(ends[0])), _number(float(ends[1]))
+
+
 def _cell(target: Target, figure: SizeFigure, unit: float) -> str:
     value, ends = figure.judged.value, figure.judged.interval
     if value is None:
         return UNKNOWN
-    low, high = (_number(end / unit) for end in ends or (value, value))
+    low, high = _range_ends(*(end / unit for end in ends or (value, value)))
     if bool(figure.may_be_worse) != bool(figure.may_be_better):
         more_is_better = target.figure == "throughput"
         return f"over {low}" if more_is_better == bool(figure.may_be_better) else f"under {high}"
-    return _number(value / unit) if low == high else f"{_number(value / unit)} [{low}, {high}]"
+    if not ends or ends[0] == ends[1]:
+        return _number(value / unit)
+    return f"{_number(value / unit)} [{low}, {high}]"
 
 
 def _verdict_word(candidate: Candidate) -> str:
     """Name a size's verdict in a word or two."""
+    if candidate.availability == Availability.RETIRED:
+        return "retired"
     if candidate.has_low_epc and candidate.verdict != Verdict.MISSED:
         return "low EPC"
     return "too close" if candidate.verdict == Verdict.TOO_CLOSE else candidate.verdict
@@ -71,14 +83,11 @@ def sizes_table(choice: SizeChoice, *, every: bool) -> Table:
         "size": list(map(_name, groups)),
         "cores>": [str(each.size.cores) for each in firsts],
         "EPC>": [format_size(each.size.capacity.epc) for each in firsts],
+        "verdict": list(map(_verdict_word, firsts)),
     }
     for number, target in enumerate(choice.targets):
         heading, unit = unit_of(target, candidates, number)
         columns[f"{heading}>"] = [_cell(target, each.figures[number], unit) for each in firsts]
-    columns["verdict"] = list(map(_verdict_word, firsts))
-    for number, each in enumerate(firsts):
-        if each.availability == Availability.RETIRED:
-            columns["verdict"][number] = each.availability
     if every:
         columns["availability"] = [each.availability for each in firsts]
         columns["price>"] = [
