@@ -195,7 +195,13 @@ def _stand_in_note(choice: SizeChoice) -> str:
     if not families:
         return ""
     standing = (f"{name} stands in for {_listed(names)}" for name, names in families.items())
-    return f"Some CPUs lack published runs, so their range is wider: {'; '.join(standing)}."
+    note = f"Some CPUs lack published runs, so their range is wider: {'; '.join(standing)}."
+    if hoped := [each.size.family_name for each in choice.candidates if each.size.clock_is_unknown]:
+        note += (
+            f" For {_listed(hoped)}, the figure assumes that reading the clock does not leave the "
+            "enclave, and the range allows that it does."
+        )
+    return note
 
 
 def _availability_note(choice: SizeChoice) -> str:

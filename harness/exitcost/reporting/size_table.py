@@ -20,7 +20,7 @@ def unit_of(target: Target, candidates: Sequence[Candidate], column: int) -> tup
     """Return the heading of a target's figures, and the unit in which they have few digits."""
     largest = max((each.figures[column].judged.value or 0 for each in candidates), default=0)
     if target.figure == "throughput":
-        return ("thousand requests/s", 1000) if largest >= 10_000 else ("requests/s", 1)
+        return ("thousand requests/s", 1000) if largest >= 1000 else ("requests/s", 1)
     if target.figure in ("p50", "p99", "time"):
         return (f"{target.figure} (s)", 1) if largest >= 1 else (f"{target.figure} (ms)", 0.001)
     return target.figure.replace("_", " "), 1

@@ -144,6 +144,11 @@ class MachineSize:
         return max(1, self.capacity.vcpus // self.family.threads_per_core)
 
     @property
+    def clock_is_unknown(self) -> bool:
+        """Whether only a stand-in says that the enclave can read the clock without an exit."""
+        return self.profile.fast_clock and not self.family.profile
+
+    @property
     def price(self) -> float | None:
         return self.price_list.sizes[self.name] if self.price_list else None
 

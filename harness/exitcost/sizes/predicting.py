@@ -26,7 +26,7 @@ def _profiles_of(size: MachineSize) -> list[MachineProfile]:
     On some clouds every reading of the clock leaves the enclave. A stand-in cannot tell whether
     this machine is one of them.
     """
-    if size.family.profile or not size.profile.fast_clock:
+    if not size.clock_is_unknown:
         return [size.profile]
     slower = {"name": f"{size.profile.name}, slow clock", "fast_clock": False}
     return [size.profile, size.profile.model_copy(update=slower)]
