@@ -26,14 +26,20 @@ need strace strace
 need redis-server redis-server
 need redis-tools redis-benchmark
 case $purpose in study | test | ci) need libssl-dev /usr/include/openssl/evp.h ;; esac
-case $purpose in test | ci) need mount mount ;; esac
+case $purpose in test | ci)
+    need mount mount
+    need skopeo skopeo
+    need umoci umoci
+    need patchelf patchelf
+    need musl-tools musl-gcc
+    ;;
+esac
 if [ "$purpose" = ci ]; then # servers that `make test` should not put on anyone's own machine
     need memcached memcached
     need libmemcached-tools memcslap
     need openssh-server sshd
     need tcsh tcsh
     need hyperfine hyperfine
-    need patchelf patchelf
     need slurm-wlm slurmctld
     need munge munged
     need apt-utils apt-ftparchive

@@ -1,6 +1,8 @@
 """Running a workload and loading results from Python."""
 
+import multiprocessing
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
 from pathlib import Path
 from re import sub
@@ -17,8 +19,13 @@ from exitcost.reporting.rows import Row
 from exitcost.running.device import SgxChoice
 from exitcost.running.launcher import variants_of
 from exitcost.support.files import unused_path
-from exitcost.workloads.catalog import command_workload, load_workload
-from exitcost.workloads.model import Knob
+from exitcost.workloads.catalog import (
+    command_workload,
+    image_workload,
+    load_workload,
+    with_image_options,
+)
+from exitcost.workloads.model import Knob, Workload
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,9 +39,25 @@ def new_results_folder(name: str) -> Path:
     return unused_path(Path("results"), f"{safe}-{datetime.now():%Y%m%d-%H%M%S}")
 
 
+def _workload(
+    app: str | Path | Sequence[str], image: str | None, volumes: Sequence[str]
+) -> Workload:
+    if isinstance(app, str | Path):
+        workload = load_workload(app)
+    elif image is not None:
+        workload = image_workload(image, app)
+    elif app:
+        workload = command_workload(app)
+    else:
+        raise ExitcostError("There is nothing to run. Give an app, a command or an image.")
+    return with_image_options(workload, image, volumes, None)
+
+
 def run(
-    app: str | Path | Sequence[str],
+    app: str | Path | Sequence[str] = (),
     *,
+    image: str | Path | None = None,
+    volumes: Sequence[str] = (),
     modes: Sequence[str] = tuple(Mode),
     runs: int | None = None,
     settings: Mapping[str, object] | None = None,
@@ -45,12 +68,13 @@ def run(
 ) -> list[Row]:
     """Time an app, a workload file or a command given as a list, and return a row for each mode.
 
+    With a container `image`, a list replaces its arguments, and `volumes` are as for --volume.
     Without `runs`, each mode runs ten times, or as few as three if the runs are long.
     A run that fails under Gramine is a row with a `cause`. Bad input raises ExitcostError.
     """
     if (runs is not None and runs < 1) or not set(modes) <= set(Mode):
         raise ExitcostError(f"Give at least one run, and modes from {', '.join(Mode)}.")
-    workload = load_workload(app) if isinstance(app, str | Path) else command_workload(app)
+    workload = _workload(app, None if image is None else str(image), volumes)
     profiles = load_machine_profiles(profile)
     variants = variants_of(map(Mode, modes), checked_settings(settings or {}), profiles)
     options = Options(Path(out or new_results_folder(workload.name)), profiles[0], sgx)
@@ -60,7 +84,11 @@ def run(
         runs=runs or 10,
         fewer_if_long=not runs,
     )
-    return list(map(Row.of, run_job(job, options)))
+    if not workload.image:
+        return list(map(Row.of, run_job(job, options)))
+    # An image takes namespaces that a process cannot leave, so they must not be the caller's.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return list(map(Row.of, child.submit(run_job, job, options).result()))
 
 
 def load_rows(*folders: str | Path) -> list[Row]:

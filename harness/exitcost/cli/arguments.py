@@ -24,7 +24,12 @@ from exitcost.model.machine_profile import DEFAULT_PROFILE, load_machine_profile
 from exitcost.options import Options
 from exitcost.remote.tasks import Answer, Measure, Task
 from exitcost.results.store import Store
-from exitcost.workloads.catalog import command_workload, load_workload
+from exitcost.workloads.catalog import (
+    command_workload,
+    image_workload,
+    load_workload,
+    with_image_options,
+)
 from exitcost.workloads.model import Knob, Server, Workload
 from exitcost.workloads.piped import PIPED, given_input, has_arrived
 
@@ -117,8 +122,15 @@ class WorkloadRequest:
 
 def _workload(arguments: Arguments) -> tuple[Workload, ManifestFile | None]:
     app, command, path = arguments.app, arguments.command, arguments.manifest
+    if path and (arguments.image or (app and load_workload(app).image)):
+        raise ExitcostError(
+            "--manifest names the host's files, so it cannot run an image. Leave it out, and give "
+            "its settings with --set."
+        )
     if app and command:
         raise ExitcostError(f"'{app}' is one thing too many. Give an app, or `-- COMMAND`.")
+    if arguments.image is not None and not (app or path):
+        return image_workload(arguments.image, command), None
     if not (app or command or path):
         raise ExitcostError(
             "There is nothing to run. Name an app from `exitcost list`, or give `-- COMMAND`."
@@ -130,6 +142,22 @@ def _workload(arguments: Arguments) -> tuple[Workload, ManifestFile | None]:
     if app:
         return load_workload(app), file
     return file.load().workload() if file else command_workload(command), file
+
+
+def _with_variables(workload: Workload, texts: Sequence[str]) -> Workload:
+    """Apply --env. An error never shows the text, which may be a secret."""
+    env = dict(workload.env)
+    for text in texts:
+        name, has_value, value = text.partition("=")
+        if not re.fullmatch(r"[A-Za-z_]\w*", name := name.strip(), re.ASCII):
+            raise ExitcostError("An --env does not start with a name. Write it as NAME=VALUE.")
+        if not has_value and name not in os.environ:
+            raise ExitcostError("An --env names a variable that is not set. Add =VALUE to it.")
+        env[name] = value if has_value else os.environ[name]
+    try:
+        return Workload.model_validate(dict(workload) | {"env": env}) if texts else workload
+    except ValidationError:
+        raise ExitcostError("The value of an --env is not UTF-8, as a manifest needs.") from None
 
 
 def _with_client(workload: Workload, arguments: Arguments) -> Workload:
@@ -165,6 +193,10 @@ def request_from(
 ) -> WorkloadRequest:
     """Return what the options ask to run. With `many`, each option takes a list of values."""
     workload, manifest = _workload(arguments)
+    workload = with_image_options(
+        workload, arguments.image, arguments.volumes, arguments.entrypoint
+    )
+    workload = _with_variables(workload, arguments.variables)
     assignments = pairs(arguments.assignments, "--set")
     workload = _with_named_knobs(_with_client(workload, arguments), assignments)
     stdin = str(arguments.stdin.absolute()) if arguments.stdin else None

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
-from rich.status import Status
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
 from exitcost.cli.layout import command_lines, printable, table_blocks, terminal_width, wrapped
@@ -27,14 +28,14 @@ class Terminal:
     def __init__(self) -> None:
         self._out = Console(highlight=False, soft_wrap=True)
         self._err = Console(stderr=True, highlight=False, soft_wrap=True)
-        self._status: Status | None = None
+        self._status: Live | None = None
         self._noted: set[str] = set()
         self._listed: set[str] = set()
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty():
             # Drawn between runs only: an animation would take CPU time from them.
-            self._status = self._err.status("", refresh_per_second=0.01)
+            self._status = Live(console=self._err, auto_refresh=False, transient=True)
             self._status.start()
         return self
 
@@ -46,7 +47,8 @@ class Terminal:
     def progress(self, message: str) -> None:
         """Say what is happening now, if stderr is a terminal."""
         if self._status:
-            self._status.update(Text(printable(message)), spinner="dots")
+            spinner = Spinner("dots", Text(printable(message)), style="status.spinner")
+            self._status.update(spinner, refresh=True)
 
     def note(self, message: str) -> None:
         """Warn on stderr, unless the same warning was given before."""

@@ -164,6 +164,8 @@ def init(arguments: Arguments) -> None:
         for name in written
         if (workload.directory / name).is_file() and not name.endswith(".rsf@")
     ]
+    if workload.image:  # its paths are not the host's, and without the key all are compared
+        outputs = []
     directory = os.path.relpath(workload.directory, path.parent.resolve())
     _write(path, workload_text(workload, directory, outputs, redactor.output_name), private=False)
     if str(path) != "-":

@@ -14,6 +14,7 @@ from exitcost.cli.parameters import Arguments
 
 # These options say what to run and where. The others belong to the command that was typed.
 _CARRIED_OVER = {
+    *("image", "volumes", "entrypoint", "variables"),
     *("stdin", "prepare", "timeout", "client", "check", "port", "warm_up", "allow_errors"),
     *("rpc_threads", "enclave_size", "storage", "assignments", "manifest", "defines", "targets"),
     *("profile", "sgx", "debug_gramine", "pin", "host", "slurm", "sbatch"),
@@ -60,6 +61,8 @@ def step(purpose: str, *words: object) -> NextStep:
 def _variable_set_by(option: str, text: str) -> str | None:
     """Name the variable whose value this option gives. Such a value may be a secret."""
     name = text.partition("=")[0].strip()
+    if option == "variables":
+        return name if "=" in text else None
     if option == "defines" or (option == "assignments" and name.startswith("loader.env.")):
         return re.sub(r"\W", "_", name.removeprefix("loader.env."))
     return None
@@ -85,6 +88,8 @@ def on_same_program(
         key, flag = parameter.name or "", parameter.opts[0]
         typed = context.get_parameter_source(key) == ParameterSource.COMMANDLINE
         given = getattr(arguments, key, None)
+        if typed and key == "entrypoint" and given == "":
+            words.append(f"{flag} ''")
         if not (typed and given and key in (*_CARRIED_OVER, *also)) or given == parameter.default:
             continue
         for value in given if parameter.multiple else [given]:

@@ -26,6 +26,10 @@ class Arguments:
 
     app: str | None = None
     command: Sequence[str] = ()
+    image: str | None = None
+    volumes: Sequence[str] = ()
+    entrypoint: str | None = None
+    variables: Sequence[str] = ()
     stdin: Path | None = None
     prepare: str | None = None
     timeout: float | None = None
@@ -178,6 +182,28 @@ production = _together(
     ),
 )
 program = _together(
+    click.option(
+        "--image",
+        metavar="IMAGE",
+        help="Run this container image: an archive, an OCI layout or a name. What follows -- "
+        "replaces its arguments.",
+    ),
+    click.option(
+        "--volume",
+        "volumes",
+        multiple=True,
+        metavar="HOST:PATH[:ro]",
+        help="Give the image a folder or a file.",
+    ),
+    click.option("--entrypoint", metavar="PROGRAM", help="Replace the image's entry point."),
+    click.option(
+        "--env",
+        "-e",
+        "variables",
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="Set a variable of the program, or pass on one of yours.",
+    ),
     click.option("--stdin", type=PATH, metavar="FILE", help="Feed this file to the program."),
     click.option("--prepare", metavar="CMD", help="A shell command to run before every run."),
     click.option(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import exitcost
 from exitcost.support.files import digest, sha256_of, sha256_of_input
+from exitcost.support.roots import on_host
 from exitcost.support.tree import walk
 
 _TRACE_FORMAT = 7
@@ -35,6 +36,7 @@ def gramine_key(binaries: Sequence[Path]) -> str:
     return digest(_contents(binaries))
 
 
+@on_host()
 def _secret(names: Iterable[str]) -> str:
     """Hash the values of host variables with a salt that no result holds, against guessing."""
     values = {name: os.environ.get(name) for name in names}

@@ -34,6 +34,8 @@ class Launch:
     dumps_stats: bool = False
     """Whether we ask Gramine for its own statistics at those moments, in place of `probe`."""
     namespaces: Sequence[int] = ()
+    client_namespaces: Sequence[int] | None = None
+    """A server's client joins these, if it must not share the server's view of the files."""
     native: bool = True
     traced: bool = False
     exitless: bool = False
@@ -46,6 +48,11 @@ class Launch:
     patience_s: float | None = None
     """The run hangs if all its threads, and all those `beside` it, sleep for this long."""
     beside: Members = list
+
+    @property
+    def for_clients(self) -> Sequence[int]:
+        """The namespaces of a server's client, and of its other helpers."""
+        return self.namespaces if self.client_namespaces is None else self.client_namespaces
 
     def start(self, argv: Sequence[str], cwd: Path, stdout: Stream, stderr: Stream) -> ProcessTree:
         """Start a command with this environment, view of the files and set of CPUs."""

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 
 from exitcost.core.failure_log import ProgramError
 from exitcost.diagnosis.signs import telling_lines
 from exitcost.errors import ExitcostError
 from exitcost.execution.command import failure_log
 from exitcost.experiments.bench import Bench
-from exitcost.host.gramine import debug_gramine, find_gramine
+from exitcost.host.gramine import Gramine, debug_gramine, find_gramine
 from exitcost.host.hyperfine import find_hyperfine
+from exitcost.images.entering import entered
 from exitcost.options import Options
 from exitcost.results.store import Store
 from exitcost.running.device import choose_device
@@ -23,7 +25,7 @@ from exitcost.support.files import is_within
 from exitcost.tracing.strace import strace_problem
 from exitcost.user_manifests.source import UserManifest
 from exitcost.workloads.model import Workload
-from exitcost.workloads.staging import stage_workload
+from exitcost.workloads.staging import StagedWorkload, stage_workload
 
 
 @contextmanager
@@ -49,6 +51,18 @@ def _naming_log(workload: Workload, options: Options) -> Iterator[None]:
         raise ExitcostError(f"{cause}. {error.remedy}") from None
 
 
+def _in_its_image(
+    staged: StagedWorkload, work: Path, problem: str | None, gramines: Sequence[Gramine | None]
+) -> AbstractContextManager[None]:
+    if not staged.image:
+        return nullcontext()
+    if problem:
+        raise ExitcostError(f"An image cannot run here. {problem}")
+    tools = {gramine.lib for gramine in gramines if gramine}
+    is_server = staged.workload.server is not None
+    return entered(staged.image, staged.volumes, work, tools, is_server=is_server)
+
+
 @contextmanager
 def open_executor(
     workload: Workload,
@@ -56,8 +70,12 @@ def open_executor(
     manifest: UserManifest | None = None,
     *,
     for_real: bool = True,
+    gramines: Sequence[Gramine | None] = (),
 ) -> Iterator[Executor]:
-    """Yield an executor. If the block ends well, the user's files get their one real run."""
+    """Yield an executor. If the block ends well, the user's files get their one real run.
+
+    If the workload has an image, that is our root within the block, with the `gramines` in it.
+    """
 
     def waiting() -> None:
         options.note("Waiting for another exitcost that is using the same folder.")
@@ -68,6 +86,7 @@ def open_executor(
         _pinned(options.cpus),
         stage_workload(workload, waiting) as staged,
         work_folder() as (folder, problem),
+        _in_its_image(staged, folder, problem, gramines),
     ):
         # A tuned manifest lies among earlier results, together with the helpers that it loads.
         manifest_text = f"{manifest.path} {manifest.source} {manifest.defines}" if manifest else ""
@@ -106,7 +125,9 @@ def open_bench(
     device = choose_device(options.sgx, gramine, options.profile)
     Store(options.out).check()
     toolchain = Toolchain(gramine, device, find_hyperfine(), counter)
-    with open_executor(workload, options, manifest, for_real=for_real) as executor:
+    with open_executor(
+        workload, options, manifest, for_real=for_real, gramines=[gramine, counter]
+    ) as executor:
         if manifest:
             manifest = manifest.for_workload(executor.staged)
             executor.use_manifest(manifest)

@@ -1,7 +1,6 @@
 """Describing a configuration before it is run."""
 
 import hashlib
-import shlex
 from dataclasses import dataclass
 
 import exitcost
@@ -59,7 +58,7 @@ def _skipped(mode: Mode, toolchain: Toolchain) -> str | None:
 def _workload_key(program: Program, cpus: frozenset[int] | None) -> str:
     """Hash the workload as the program's key does, but without the files that it reads."""
     staged = program.staged
-    definition = [staged.workload.model_dump(), {**staged.env, "PWD": None}, sorted(cpus or ())]
+    definition = [staged.workload.identity(), {**staged.env, "PWD": None}, sorted(cpus or ())]
     piped = str(staged.piped) if staged.piped else None
     return program_key(definition, staged.passthrough, (), (), {}, piped)
 
@@ -70,7 +69,7 @@ def plan(
     """Describe a variant, with the manifest as it has been repaired so far."""
     mode, toolchain = variant.mode, launcher.toolchain
     staged, host = program.staged, describe_host()
-    footprint, command = program.footprint, staged.workload.command
+    footprint = program.footprint
     native, skipped = mode == Mode.NATIVE, _skipped(mode, toolchain)
     gramine = None if native else toolchain.gramine
     device = toolchain.device_for(variant) if mode == Mode.SGX else None
@@ -91,7 +90,8 @@ def plan(
         config=config_key(series, mode, text, platform),
         stage=stage,
         rehearsed=bool(device and device.rehearsed),
-        command=program.redactor.text(command if isinstance(command, str) else shlex.join(command)),
+        command=program.redactor.text(staged.command_line),
+        image=staged.image.digest if staged.image else None,
         workload=_workload_key(program, cpus),
         native_exit_code=program.reference.exit_code,
         accepts_any_exit_code=staged.workload.exit_code == "any",

@@ -11,10 +11,12 @@ from exitcost.core.identity import build_key
 from exitcost.errors import ExitcostError
 from exitcost.support.cache import cached_folder
 from exitcost.support.process import check_output
+from exitcost.support.roots import on_host
 
 WARNINGS = ("-Wall", "-Wextra")
 
 
+@on_host()
 def find_compiler() -> list[str] | None:
     """Return the C compiler's command, if there is one."""
     for command in (os.environ.get("CC"), "cc", "gcc", "clang"):
@@ -30,6 +32,7 @@ def macros(header: str) -> dict[str, str]:
     return dict(re.findall(r"#define (\w+) (.*)", listing))
 
 
+@on_host()
 def compiled(
     sources: Path, name: str, flags: Sequence[str] = (), also: Sequence[Path] = ()
 ) -> Path:

@@ -12,6 +12,8 @@ from exitcost.core.identity import gramine_key
 from exitcost.errors import ExitcostError
 from exitcost.host.survey import distribution
 from exitcost.support.elf import first_bytes
+from exitcost.support.portable import portable
+from exitcost.support.roots import image_root, on_host
 
 INSTALL_PAGE = "https://gramine.readthedocs.io/en/stable/installation.html"
 MISSING = f"Gramine is not installed; see {INSTALL_PAGE} or run `exitcost install-gramine`"
@@ -31,6 +33,13 @@ class Gramine:
     def tool(self, name: str) -> str:
         return str(self.bin / f"gramine-{name}")
 
+    def starter(self, mode: str) -> list[str]:
+        """Return the words that start Gramine. An image may lack bash for Gramine's script."""
+        if not image_root():
+            return [self.tool(mode)]
+        return [portable(self.lib / mode / "loader"), str(self.lib / mode / "libpal.so"), "init"]
+
+    @on_host()
     def tool_environment(self) -> dict[str, str]:
         """Return the variables with which its Python tools find their own package."""
         packages = sorted(self.bin.parent.glob("lib*/python3*/*-packages/graminelibos"))
@@ -40,6 +49,7 @@ class Gramine:
         env["PYTHONPATH"] = ":".join(filter(None, [_TOOL_PATCHES, *own, env.get("PYTHONPATH")]))
         return env
 
+    @on_host()
     def supports(self, mode: str) -> bool:
         """Tell whether it has the loader for `direct` or `sgx`."""
         return Path(self.tool(mode)).exists()
@@ -110,6 +120,7 @@ def unpacked_folder() -> Path:
     return data_folder() / f"gramine-{distribution()}"
 
 
+@on_host()
 def find_gramine() -> Gramine | None:
     """Return the installation on PATH, or else the one that was unpacked for this user."""
     own = unpacked_folder() / "bin"

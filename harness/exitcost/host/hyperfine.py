@@ -18,6 +18,7 @@ from exitcost.core.usage import Cpu
 from exitcost.errors import ExitcostError
 from exitcost.host.compiler import compiled, find_compiler
 from exitcost.support.files import C_SOURCES
+from exitcost.support.portable import portable
 from exitcost.support.process import capture
 
 _OLDEST = (1, 15)
@@ -43,14 +44,14 @@ class Hyperfine:
     def command(self, argv: Sequence[str], export: Path) -> list[str]:
         """Return the command that times `argv` once, with no shell, into `export`."""
         options = ["-N", "--runs", "1", "-i", "--style", "none", "--output", "inherit"]
-        return [self.path, *options, "--export-json", str(export), "--", shlex.join(argv)]
+        return [portable(self.path), *options, "--export-json", str(export), "--", shlex.join(argv)]
 
 
 class Stopwatch(Hyperfine):
     """This runs harness/c/tools/stopwatch, which writes what hyperfine would."""
 
     def command(self, argv: Sequence[str], export: Path) -> list[str]:
-        return [self.path, str(export), *argv]
+        return [portable(self.path), str(export), *argv]
 
 
 @cache

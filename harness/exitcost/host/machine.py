@@ -11,6 +11,7 @@ from exitcost.core.frozen import FrozenModel
 from exitcost.host.obstacles import emulator_obstacle, hardware_obstacle
 from exitcost.host.survey import cpu_info, read_machine, read_text
 from exitcost.support.files import digest
+from exitcost.support.roots import on_host
 
 
 def usable_cores() -> int:
@@ -33,6 +34,7 @@ class Host(FrozenModel):
     epc_bytes: int | None
 
 
+@on_host()
 def describe_host() -> Host:
     return Host(
         id=digest(platform.node(), read_text("/etc/machine-id"))[:8],

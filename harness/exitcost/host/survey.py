@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from exitcost.host.cpu import Processor, read_processor
+from exitcost.support.roots import on_host
 
 DEVICE = "/dev/sgx_enclave"
 _REMOVE_PAGES = 0xC018A407
@@ -150,6 +151,7 @@ def distribution() -> str:
 
 
 @cache
+@on_host()
 def read_machine() -> HostSurvey:
     nodes = Path("/sys/devices/system/node").glob("node*/x86/sgx_total_bytes")
     return HostSurvey(

@@ -3,10 +3,8 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-
-import psutil
 
 from exitcost.isolation.layers import Layer
 from exitcost.isolation.standins import copy_file, imitate, needed_folders
@@ -49,6 +47,8 @@ class MountPlan:
         shared: Sequence[Path],
         warm: Iterable[str],
         folders: Iterable[str],
+        file_systems: Mapping[str, str],
+        hidden: Iterable[Path],
     ) -> None:
         self.layers: dict[str, Layer] = {}
         self._store = store
@@ -57,13 +57,18 @@ class MountPlan:
         self._memory = os.path.realpath("/dev/shm")
         self._warm = [p for p in _real_paths(warm) if os.path.isfile(p) and self._is_private(p)]
         self._folders = _real_paths([*_usual_folders(), *folders])
-        self._kinds = {m.mountpoint: m.fstype for m in psutil.disk_partitions(all=True)}
+        self._kinds = file_systems
         self._points = sorted(filter(self._is_private, {"/", self._memory, *self._kinds}))
         self._mounts: dict[str, tuple[str | Path, str | Path]] = {}
         """Each path has a source and a layer's folder. Without a layer it is read-only, and without
         a source it is the real, shared folder.
         """
         self._copies: dict[Path, str] = {}
+        # To hide what is in a shared folder would delete the real thing.
+        present = (str(path.parent.resolve() / path.name) for path in hidden if path.exists())
+        self._hidden = [p for p in present if not any(is_within(p, s) for s in self._shared)]
+        self._sealed: list[str] = []
+        """These mounts are read-only, but only once the hidden paths are out of them."""
 
         os.chown(store, -1, os.getegid())  # or all in it may inherit a group that is not mapped
         for name in ("stage", "empty", "trial/upper", "trial/work"):
@@ -80,24 +85,25 @@ class MountPlan:
         self._mounts |= {p: ("", "") for p in (*_KERNEL, *self._shared) if os.path.exists(p)}
         self._mounts[str(store)] = (store / "empty", "")
 
-    def request(self, hidden: Iterable[Path], read: Iterable[str]) -> dict[str, object]:
+    def request(self, read: Iterable[str]) -> dict[str, object]:
         """Return the plan in the form that the mounter reads."""
         mounts = [(path, *how) for path, how in sorted(self._mounts.items())]
-        # To hide what is in a shared folder would delete the real thing.
-        present = (str(path.parent.resolve() / path.name) for path in hidden if path.exists())
-        private = [path for path in present if not any(is_within(path, s) for s in self._shared)]
         return {
             "privileged": self._privileged,
             "store": os.fsencode(self._store),
             "mounts": [tuple(map(os.fsencode, mount)) for mount in mounts],
             "warm": [os.fsencode(path) for path in self._warm if self._privileged],
-            "hidden": list(map(os.fsencode, private)),
+            "hidden": list(map(os.fsencode, self._hidden)),
+            "sealed": list(map(os.fsencode, self._sealed)),
             "read": list(map(os.fsencode, read)),
         }
 
     def _is_private(self, path: str) -> bool:
         real = self._shared if is_within(path, self._memory) else [*self._shared, *_KERNEL]
         return not any(is_within(path, folder) for folder in real)
+
+    def _mount_point(self, path: str) -> str:
+        return max((point for point in self._points if is_within(path, point)), key=len)
 
     def _cover(self, path: str) -> None:
         automatic = self._kinds.get(path) == "autofs"  # a look inside would mount it, or hang
@@ -112,6 +118,9 @@ class MountPlan:
         self._mounts[path] = (path, "")
         if not is_folder:
             return
+        if not writable and path in map(self._mount_point, self._hidden):
+            self._sealed.append(path)
+            writable = True
         source: str | Path = path
         # An ordinary user may not see what lies under a mount, so cannot overlay its parents.
         if automatic or (not self._privileged and self._towards(path, self._kinds)):

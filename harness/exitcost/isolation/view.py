@@ -7,16 +7,20 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
+
+import psutil
 
 from exitcost.errors import ExitcostError
 from exitcost.isolation.layers import Changes, Layers
 from exitcost.isolation.plan import MountPlan
 from exitcost.support.files import discard
+from exitcost.support.portable import portable
 from exitcost.support.process import capture, start_script
+from exitcost.support.roots import ImageRoot
 
 _MOUNTER = Path(__file__).with_name("mounter.py")
 _SETTINGS = Path("/proc/sys")
@@ -65,7 +69,41 @@ def _refusal(step: str, code: int | None, store: Path) -> ExitcostError:
     return ExitcostError(f"Runs cannot have a private view of the files: {cause}")
 
 
-def _is_privileged(store: Path) -> bool:
+def namespace_problem(code: int | None) -> str:
+    """Return why no namespace could be made, and the remedy."""
+    return _cause("namespace", code or errno.EPERM, Path())
+
+
+def open_namespace(pid: int, kind: str) -> int:
+    """Return a descriptor that keeps a namespace alive. Its mounts therefore end when we do."""
+    return os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY)
+
+
+@contextlib.contextmanager
+def mounter_process(
+    kind: Literal["view", "root"],
+    request: Mapping[str, object],
+    store: Path,
+    within: Sequence[int] = (),
+    refusal: Callable[[str, int | None], ExitcostError | None] = lambda _step, _code: None,
+) -> Iterator[int]:
+    """Yield the id of a process that has made the mounts. `refusal` may word a step's failure."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with start_script(_MOUNTER, kind, pass_fds=within, **pipes) as mounter:
+        assert mounter.stdin and mounter.stdout
+        try:
+            marshal.dump(dict(request), mounter.stdin)
+            mounter.stdin.flush()
+            if failure := marshal.load(mounter.stdout):
+                raise refusal(*failure) or _refusal(failure[0], failure[1], store)
+            yield mounter.pid
+        except (EOFError, BrokenPipeError):
+            raise _refusal("namespace", errno.EPERM, store) from None
+        finally:
+            mounter.kill()
+
+
+def is_privileged(store: Path) -> bool:
     """Tell whether overlays can use trusted attributes. Root in a container may be unable to.
 
     Raise if the store takes no user attributes either. The kernel would mount the overlay all the
@@ -86,7 +124,8 @@ class PrivateView:
     `warm` files are copied beforehand. `folders` are places where they will write, which an
     ordinary user needs to name if they lie deep below folders of other owners. `hidden` paths
     are taken out of the view, unless they are in a shared folder. The names in `read` are looked
-    up beforehand, as an overlay's first look at a name is slow.
+    up beforehand, as an overlay's first look at a name is slow. With a `root`, which must then be
+    ours too, it is a view of that image.
     """
 
     def __init__(
@@ -98,11 +137,18 @@ class PrivateView:
         folders: Iterable[str] = (),
         hidden: Iterable[Path] = (),
         read: Iterable[str] = (),
+        root: ImageRoot | None = None,
     ) -> None:
+        self._root = root
         self._store = store.resolve()
         self._shared, self._warm, self._folders = list(shared), list(warm), list(folders)
         self._hidden, self._read = list(hidden), list(read)
         self._namespaces: list[int] = []
+
+    def _mounted(self) -> Mapping[str, str]:
+        if self._root:
+            return self._root.file_systems
+        return {m.mountpoint: m.fstype for m in psutil.disk_partitions(all=True)}
 
     def __enter__(self) -> Self:
         for folder in self._shared:
@@ -112,29 +158,25 @@ class PrivateView:
         try:
             if any(self._store.iterdir()):
                 raise ExitcostError(f"{self._store} is not empty. Use a new folder for each view.")
-            privileged = _is_privileged(self._store)
+            privileged = is_privileged(self._store)
             step = "mount"
-            plan = MountPlan(self._store, privileged, self._shared, self._warm, self._folders)
+            plan = MountPlan(
+                self._store,
+                privileged,
+                self._shared,
+                self._warm,
+                self._folders,
+                self._mounted(),
+                self._hidden,
+            )
         except OSError as error:
             raise _refusal(step, error.errno, self._store) from None
-        with start_script(
-            _MOUNTER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        ) as mounter:
-            assert mounter.stdin and mounter.stdout
-            try:
-                marshal.dump(plan.request(self._hidden, self._read), mounter.stdin)
-                mounter.stdin.flush()
-                if failure := marshal.load(mounter.stdout):
-                    raise _refusal(failure[0], failure[1], self._store)
-                # These descriptors alone keep the mounts, which therefore end when we do.
-                self._namespaces = [
-                    os.open(f"/proc/{mounter.pid}/ns/{kind}", os.O_RDONLY)
-                    for kind in (["mnt"] if privileged else ["user", "mnt"])
-                ]
-            except (EOFError, BrokenPipeError):
-                raise _refusal("namespace", errno.EPERM, self._store) from None
-            finally:
-                mounter.kill()
+        within = list(self._root.mounting) if self._root else []
+        request = plan.request(self._read)
+        request |= {"within": within, "rm": os.fsencode(portable("/bin/rm"))}
+        with mounter_process("view", request, self._store, within) as pid:
+            kinds = ["mnt"] if privileged else ["user", "mnt"]
+            self._namespaces = [open_namespace(pid, kind) for kind in kinds]
         self._layers = Layers(plan.layers)
         return self
 
@@ -148,7 +190,7 @@ class PrivateView:
         """Return descriptors for `ProcessTree`. A closed view raises, as none means real files."""
         if not self._namespaces:
             raise RuntimeError("the private view is not open")
-        return tuple(self._namespaces)
+        return (*self._namespaces, *(self._root.identity if self._root else ()))
 
     def changes(self) -> Changes:
         """Return how the view differs from the real files. This also works after the block."""

@@ -14,6 +14,7 @@ from exitcost.host.compiler import shared_library
 from exitcost.host.gramine import Gramine
 from exitcost.manifests.bytecode import bytecode_folder
 from exitcost.support.files import C_SOURCES, is_within, sha256_of, unused_path
+from exitcost.support.roots import on_host
 from exitcost.support.sizes import KIB, PAGE, parse_size, power_of_two
 from exitcost.support.tree import copy_missing, walk
 from exitcost.tracing.footprint import Footprint
@@ -52,6 +53,7 @@ def copied_to(folder: Path | None) -> HelperPath:
     If there is no folder, the function leaves the helper in the cache.
     """
 
+    @on_host()
     def place(helper: Path) -> str:
         if not folder:
             return str(helper)

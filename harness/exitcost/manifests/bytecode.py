@@ -15,6 +15,7 @@ from exitcost.errors import ExitcostError
 from exitcost.manifests.files import python_sources
 from exitcost.support.cache import cached_folder
 from exitcost.support.process import check_output
+from exitcost.support.roots import image_namespaces
 from exitcost.tracing.footprint import Footprint
 
 # The traced interpreter runs this. Before Python 3.8 there is no prefix, so it compiles nothing.
@@ -60,6 +61,7 @@ def bytecode_folder(footprint: Footprint) -> Path:
             check_output(
                 [python, "-I", "-S", "-B", "-W", "ignore", "-c", _COMPILE, job.name],
                 f"{python} cannot compile its modules: {{}}. Leave out python_bytecode.",
+                namespaces=image_namespaces(),
             )
 
     return cached_folder("builds", bytecode_key(python, sources, level), compile_all) / "bytecode"

@@ -24,7 +24,7 @@ from exitcost.manifests.libraries import LINKER_CACHE, SPARE_LINKERS
 from exitcost.manifests.render import Raw, render, toml_value
 from exitcost.manifests.risks import production_warnings
 from exitcost.manifests.sizing import arena_limit, file_limit, fitted_sizes
-from exitcost.manifests.source import IDLE_PROGRAM, Protection
+from exitcost.manifests.source import Protection, idle_program
 from exitcost.manifests.trimming import trimmed
 from exitcost.support.cache import cache_path
 from exitcost.support.files import digest, is_within, replace_file, write_new
@@ -202,7 +202,7 @@ class DerivedManifest:
                 return toml_value(text.replace(_RUNTIME, str(self.gramine.runtime)))
             return Raw(toml_value(text).replace("\\u0000", "{{ gramine.runtimedir() }}"))
 
-        program, argv = (IDLE_PROGRAM, ["true"]) if idle else staged.entry()
+        program, argv = (idle_program(), ["true"]) if idle else staged.entry()
         env: dict[str, object] = {**arena_limit(self.footprint), **staged.env}
         env |= {name: {"passthrough": True} for name in staged.passthrough}
         env["LD_LIBRARY_PATH"] = located(":".join([_RUNTIME, *plan.libraries.folders]))
@@ -219,7 +219,7 @@ class DerivedManifest:
             code.append(argv_file)
         runtime = plan.runtime
         if idle:
-            code.append(IDLE_PROGRAM)
+            code.append(program)
             runtime = sorted({*runtime, "ld-linux-x86-64.so.2", "libc.so.6"})
         apart = self._allowed(plan, code, export_to)
         allowed = [*apart.entries, *map(file_path, extra["allowed"])]
@@ -227,7 +227,7 @@ class DerivedManifest:
         beneath = {} if idle else dict(apart.mounts)
         root = beneath.pop("/", "/")
         mounts = [{"path": path, "uri": f"file:{host}"} for path, host in beneath.items()]
-        plain: dict[str, Value] = {"loader.uid": os.getuid(), "loader.gid": os.getgid()}
+        plain: dict[str, Value] = {"loader.uid": staged.user[0], "loader.gid": staged.user[1]}
         plain |= _for_version(settings, self.footprint, self.version)
         encrypted = settings.encrypts
         libos: str | None = None

@@ -12,7 +12,9 @@ from typing import IO
 from exitcost.host.gramine import Gramine
 from exitcost.support.cache import cache_path, lock_path
 from exitcost.support.files import digest, discard, is_within, replace_file, stamp
+from exitcost.support.portable import portable
 from exitcost.support.process import capture, check_output
+from exitcost.support.roots import image_namespaces
 from exitcost.support.tree import walk
 from exitcost.workloads.staging import StagedWorkload
 
@@ -91,7 +93,7 @@ class EncryptedFiles:
         return [(Path(path), status) for path, status in walk(self.folder)][1:]
 
     def _command(self, action: str, source: object, target: object) -> list[str]:
-        return [self._tool, action, "-w", self._key, "-i", str(source), "-o", str(target)]
+        return [portable(self._tool), action, "-w", self._key, "-i", str(source), "-o", str(target)]
 
     def _encrypt_variables(self, variables: Mapping[str, str]) -> None:
         """The plain text goes to Gramine's tool through memory, and never to a disk."""
@@ -99,10 +101,10 @@ class EncryptedFiles:
         with open(os.memfd_create("variables"), "wb") as plain:
             plain.write(os.fsencode(f"{entries}\0"))
             plain.flush()
-            source = f"/proc/{os.getpid()}/fd/{plain.fileno()}"
             check_output(
-                self._command("encrypt", source, self.folder / VARIABLES_FILE),
+                self._command("encrypt", "/proc/self/fd/0", self.folder / VARIABLES_FILE),
                 "Cannot encrypt the program's variables: {}. Check the Gramine installation.",
+                stdin=plain,
             )
 
     def refresh(self) -> None:
@@ -123,6 +125,7 @@ class EncryptedFiles:
                 check_output(
                     self._command("encrypt", plain, twin),
                     f"Cannot encrypt {plain}: {{}}. Choose another --storage.",
+                    namespaces=image_namespaces(),
                 )
                 if os.access(plain, os.X_OK):
                     twin.chmod(0o700)

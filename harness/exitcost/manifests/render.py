@@ -8,6 +8,7 @@ import jinja2
 import tomli_w
 
 from exitcost.support.files import RESOURCES
+from exitcost.support.roots import on_host
 
 
 class Raw(str):
@@ -62,6 +63,7 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
+@on_host()
 def render(template: str, **values: object) -> str:
     """Fill in one of the templates in the top folder manifests/."""
     return _environment().get_template(f"{template}.manifest.j2").render(values)

@@ -4,15 +4,20 @@ import os
 import shutil
 from pathlib import Path
 
+import tomli_w
+
 from exitcost.core.failure import TOO_SMALL, FailureKind, Refused
 from exitcost.core.identity import signature_key
 from exitcost.core.settings import Settings
 from exitcost.host.gramine import Gramine
 from exitcost.manifests.checks import check_enclave, check_files, check_version, file_path
+from exitcost.manifests.render import hide_jinja
 from exitcost.support.cache import cached_folder
-from exitcost.support.files import digest, locked
+from exitcost.support.files import digest, locked, sha256_of_input
 from exitcost.support.process import capture, check_output
+from exitcost.support.roots import image_root
 from exitcost.support.text import flatten, parse_toml
+from exitcost.support.tree import walk
 
 
 def _private_key(gramine: Gramine) -> Path:
@@ -60,6 +65,19 @@ def _sign(folder: Path, directory: Path, gramine: Gramine) -> None:
         sign()
 
 
+def _with_hashes(text: str, directory: Path) -> str:
+    """Give each trusted file its hash, because Gramine's tools cannot see the image."""
+    table, hashed = parse_toml(text, "The manifest"), []
+    for entry in table["sgx"]["trusted_files"]:
+        paths = [path := file_path(entry)]
+        if path.endswith("/"):  # which also makes the walk follow a link
+            found = (os.path.normpath(name) for name, _ in walk(f"{directory / path}/"))
+            paths = sorted(filter(os.path.isfile, found))
+        hashed += [{"uri": f"file:{p}", "sha256": sha256_of_input(directory / p)} for p in paths]
+    table["sgx"]["trusted_files"] = hashed
+    return hide_jinja(tomli_w.dumps(table))
+
+
 def build_enclave(text: str, directory: Path, gramine: Gramine, work: Path, *, sign: bool) -> Path:
     """Return the name to give `gramine-direct`, or if `sign` then `gramine-sgx`, in `directory`.
 
@@ -78,6 +96,8 @@ def build_enclave(text: str, directory: Path, gramine: Gramine, work: Path, *, s
     with locked(folder / "lock"):  # several threads may want the same enclave
         if not (folder / "done").exists():
             template, finished = folder / "app.manifest.template", folder / "app.manifest"
+            if image_root():
+                text, directory = _with_hashes(text, directory), folder
             template.write_text(text, encoding="utf-8")
             _run_tool(gramine, [gramine.tool("manifest"), str(template), str(finished)], directory)
             if sign:

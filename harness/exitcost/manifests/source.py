@@ -8,10 +8,16 @@ from typing import Protocol, Self
 
 from exitcost.core.settings import Settings
 from exitcost.manifests.encrypted import EncryptedFiles
+from exitcost.support.portable import portable
 from exitcost.tracing.footprint import Footprint
 
 IDLE_PROGRAM = "/bin/true"
 """exitcost runs this in a workload's enclave to time start-up alone."""
+
+
+def idle_program() -> str:
+    """Return the path of IDLE_PROGRAM among the program's files, as an image may have none."""
+    return portable(IDLE_PROGRAM)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from exitcost.manifests.render import comment, toml_value
 from exitcost.manifests.source import ManifestSource
 from exitcost.support.elf import first_bytes
 from exitcost.support.files import unused_path
+from exitcost.support.roots import on_host
 from exitcost.support.sizes import MIB
 from exitcost.support.tree import copy_missing, walk
 from exitcost.workloads.staging import StagedWorkload
@@ -59,6 +60,7 @@ def _steps(files: EncryptedFiles, store: Path, moved: dict[str, str]) -> list[st
 class Exporter:
     """Exports manifests that share one copy of a scratch folder, which no run may have changed."""
 
+    @on_host()
     def __init__(
         self, source: ManifestSource, staged: StagedWorkload, folder: Path, stem: str
     ) -> None:

@@ -10,6 +10,7 @@ from exitcost.core.usage import Speeds
 from exitcost.errors import ExitcostError, suggestion
 from exitcost.model.costs import Part, Prices
 from exitcost.model.setup import Setup
+from exitcost.support.roots import on_host
 from exitcost.support.sizes import MIB, parse_size
 from exitcost.support.text import load_model
 
@@ -101,11 +102,13 @@ def _over(name: str, own: _ProfileFile) -> dict[str, object]:
     )
 
 
+@on_host()
 def profile_names() -> list[str]:
     """Return the names of the profiles that ship with exitcost."""
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
+@on_host()
 def load_machine_profile(name: str | Path = DEFAULT_PROFILE) -> MachineProfile:
     """Load a built-in profile by its name, or a user's file by its path."""
     key = str(name).strip().lower()

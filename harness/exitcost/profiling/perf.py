@@ -22,13 +22,15 @@ from exitcost.host.gramine import Gramine
 from exitcost.profiling.sampled_sites import SampleLocation, process_names, programs_of
 from exitcost.profiling.stacks.names import Symbols
 from exitcost.profiling.stacks.perf_data import Mapped, read_events
-from exitcost.profiling.stacks.perf_samples import Image, SampleReader
+from exitcost.profiling.stacks.perf_samples import MappedFile, SampleReader
 from exitcost.profiling.stacks.table import totalled
 from exitcost.results.runs import Outcome
 from exitcost.running.executor import Run
 from exitcost.running.program import Program
 from exitcost.support.elf import is_elf
+from exitcost.support.portable import portable
 from exitcost.support.process import Members, capture
+from exitcost.support.roots import on_host
 from exitcost.support.sizes import PAGE
 
 _SAMPLES, _LOWEST_HZ, _HIGHEST_HZ = 10_000, 19, 997
@@ -44,7 +46,7 @@ _ANONYMOUS_CODE = re.compile(rb"^(\w+)-(\w+) r-x. \S+ \S+ \d+ *(?:/dev/zero .del
 def perf_command(output: Path, frequency: int) -> list[str]:
     """Return the words to put before a command. perf then keeps nothing in ~/.debug."""
     return [
-        *(str(shutil.which("perf")), "record", "--quiet", "--no-buildid", "--no-buildid-cache"),
+        *(portable("perf"), "record", "--quiet", "--no-buildid", "--no-buildid-cache"),
         *("--event=cpu-clock", f"--freq={frequency}", "--call-graph=dwarf,16384"),
         "--user-callchains",  # a kernel may refuse its own to all but root
         *("--clockid=CLOCK_MONOTONIC", f"--output={output}", "--"),
@@ -52,6 +54,7 @@ def perf_command(output: Path, frequency: int) -> list[str]:
 
 
 @cache
+@on_host()
 def perf_problem() -> str | None:
     """Return why perf cannot record here and what to do about it, or None if it can."""
     if not shutil.which("perf"):
@@ -81,7 +84,7 @@ class CopiedCode:
         self._first_pages: dict[bytes, tuple[str, int]] = {}
         self._found: dict[tuple[int, int], dict[int, tuple[str, int] | None]] = {}
         for path in filter(is_elf, files):
-            image = Image(path)
+            image = MappedFile(path)
             for start in (s.offset // PAGE * PAGE for s in image.segments if s.is_code):
                 page = image.data[start : start + PAGE].ljust(PAGE, b"\0")
                 self._first_pages.setdefault(page, (path, start))

@@ -17,6 +17,7 @@ import exitcost
 from exitcost.core.failure_log import FailureLog
 from exitcost.errors import ExitcostError
 from exitcost.host.gramine import data_folder
+from exitcost.images.entering import get_ready
 from exitcost.model.machine_profile import MachineProfile
 from exitcost.options import Options, ProvisionalRows
 from exitcost.remote.tasks import KINDS, Task, answer_text
@@ -124,8 +125,10 @@ def serve() -> None:
     if not understood:
         _send("error", f"It has exitcost {exitcost.__version__}. Install the same version on both.")
         return
-    threading.Thread(target=_stop_when_caller_leaves, daemon=True).start()
     try:
+        if task.workload.image:
+            get_ready(task.workload.image)
+        threading.Thread(target=_stop_when_caller_leaves, daemon=True).start()
         with tempfile.TemporaryDirectory(prefix="exitcost-") as folder:
             _work(request, task, Path(folder))
     except ExitcostError as error:

@@ -65,6 +65,8 @@ class Configuration(FrozenModel):
     """The program and its arguments, with each knob still a `{name}`. Format 2 did not store it."""
     workload: str = ""
     """A hash of how the program was started. Unlike `series`, it stays when its files change."""
+    image: str | None = None
+    """The digest of the container image that the program ran in."""
     native_exit_code: int | None = None
     accepts_any_exit_code: bool = False
 

@@ -18,6 +18,7 @@ from exitcost.results.lines import Known, from_line, to_line
 from exitcost.results.runs import FORMAT, RunRecord
 from exitcost.support.cache import cache_prefix
 from exitcost.support.files import replace_file, unused_path, write_new
+from exitcost.support.roots import on_host
 
 RunKey = tuple[str, str, RunKind, int]
 _OURS = re.compile(
@@ -40,6 +41,7 @@ class Store:
         self.folder = folder.parent if folder.name == "runs.jsonl" else folder
         self.path = self.folder / "runs.jsonl"
 
+    @on_host()
     def own_paths(self, work: Path) -> list[Path]:
         """Return what exitcost writes here.
 
@@ -52,6 +54,7 @@ class Store:
             made = [] if work.is_relative_to(folder) else [folder]
         return made[-1:] or [folder / name for name in ("runs.jsonl", "manifests", "failures")]
 
+    @on_host()
     def keep_log(self, name: str, log: FailureLog) -> Path:
         """Put a failed run's output in a new file that only the user can read, and return that."""
         folder = self.folder / "failures"
@@ -63,6 +66,7 @@ class Store:
         write_new(path, log.text + "\n", private=True)
         return path
 
+    @on_host()
     def check(self) -> None:
         """Refuse now, rather than after the first run, a folder that cannot be added to."""
         if self.folder.exists() and not self.folder.is_dir():
@@ -70,6 +74,7 @@ class Store:
         for _ in self.records():
             pass
 
+    @on_host()
     def append(self, run: RunRecord) -> None:
         """Add one run, on a line of its own even if the last writer was cut short."""
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -85,6 +90,7 @@ class Store:
         """Return where the manifest with this hash is kept."""
         return self.folder / "manifests" / f"{sha256[:16]}.manifest.template"
 
+    @on_host()
     def keep_manifest(self, sha256: str, text: str) -> None:
         """Keep a copy of the manifest that runs name by its hash.
 
@@ -96,10 +102,12 @@ class Store:
 
     def records(self) -> Iterator[RunRecord]:
         """Yield the runs, oldest first, and skip any line that was only half written."""
-        if not self.path.is_file():
-            return
+        with on_host():
+            if not self.path.is_file():
+                return
+            stream = self.path.open("rb")
         known: Known = {}
-        with self.path.open("rb") as stream:
+        with stream:
             for number, line in enumerate(stream, 1):
                 try:
                     record = orjson.loads(line)

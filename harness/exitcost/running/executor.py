@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,6 +18,7 @@ from exitcost.running.twins import FORCED_MODE, Twins
 from exitcost.services.server import ServerLoad
 from exitcost.support.elf import first_bytes
 from exitcost.support.files import digest, is_within, require_space
+from exitcost.support.portable import portable
 from exitcost.support.sizes import MIB
 from exitcost.support.tree import FOLDER, NOTHING, Entry
 from exitcost.user_manifests.source import UserManifest
@@ -50,8 +52,10 @@ def _with_stdin(staged: StagedWorkload, argv: Sequence[str]) -> list[str]:
     """hyperfine 1.15 cannot redirect standard input, so a shell does, the same in every mode."""
     if not staged.stdin:
         return list(argv)
-    script = '/bin/cat "$0" | "$@"' if staged.piped else 'exec "$@" <"$0"'
-    return ["/bin/sh", "-c", script, staged.stdin, *argv]
+    script = 'exec "$@" <"$0"'
+    if staged.piped:
+        script = f'{shlex.quote(portable("/bin/cat"))} "$0" | "$@"'
+    return [portable("/bin/sh"), "-c", script, staged.stdin, *argv]
 
 
 class Executor:
@@ -84,7 +88,7 @@ class Executor:
     @property
     def owes_real_run(self) -> bool:
         """Whether the program has yet to run once on the user's own files."""
-        return self._for_real and self._changes_users_files
+        return self._for_real and self._changes_users_files and self._staged.can_change_files
 
     def feed(self, piped: Path | None) -> None:
         """Pipe this file into every later run, or give those runs no input if it is None."""
@@ -124,7 +128,12 @@ class Executor:
 
     def _execute(self, launch: Launch, folder: Path, location: RunLocation) -> Execution:
         argv = _with_stdin(self.staged, launch.argv)
-        launch = replace(launch, argv=argv, namespaces=location.namespaces)
+        launch = replace(
+            launch,
+            argv=argv,
+            namespaces=location.namespaces,
+            client_namespaces=location.client_namespaces,
+        )
         if self._server:
             return self._server.run(launch, folder)
         return run_command(launch, launch.directory or self.staged.directory, folder)

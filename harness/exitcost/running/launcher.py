@@ -16,7 +16,7 @@ from exitcost.host.gramine import Gramine
 from exitcost.host.hyperfine import Hyperfine
 from exitcost.manifests.checks import size_for_edmm
 from exitcost.manifests.signing import build_enclave
-from exitcost.manifests.source import IDLE_PROGRAM, ManifestSource
+from exitcost.manifests.source import ManifestSource, idle_program
 from exitcost.model.machine_profile import MachineProfile
 from exitcost.running.device import Device
 from exitcost.workloads.staging import StagedWorkload
@@ -84,7 +84,7 @@ class Launcher:
 
     def _argv(self, variant: Variant, idle: bool) -> list[str]:
         if variant.mode == Mode.NATIVE:
-            return [IDLE_PROGRAM] if idle else self.staged.argv
+            return [idle_program()] if idle else self.staged.argv
         gramine = self.toolchain.gramine
         assert gramine
         if variant.mode == Mode.SGX:
@@ -95,7 +95,7 @@ class Launcher:
                 text, self.source.directory or self.staged.directory, gramine, self.work, sign=sign
             )
         arguments = [] if idle else self.source.arguments
-        return [gramine.tool(variant.mode), str(self._enclaves[text, sign]), *arguments]
+        return [*gramine.starter(variant.mode), str(self._enclaves[text, sign]), *arguments]
 
     def build_ahead(self, variant: Variant, idle: bool) -> None:
         """Build an enclave before its runs. If it is refused, the runs will report that."""

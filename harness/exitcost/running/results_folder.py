@@ -18,6 +18,7 @@ from exitcost.results.store import Store
 from exitcost.support.cache import cache_root, lock_path
 from exitcost.support.files import digest, locked
 from exitcost.support.process import start_script
+from exitcost.support.roots import on_host
 from exitcost.support.search import has_word
 
 _MARK = ".made-by-exitcost"
@@ -27,6 +28,7 @@ _OUR_NAMES = {
 }
 
 
+@on_host()
 def make_parents(out: Path) -> None:
     """Make the folders above a results folder, and mark them, so that later commands know them."""
     for folder in reversed(Store(out).folder.resolve().parents):
@@ -68,6 +70,7 @@ def _holds_only_results(path: Path, work: Path) -> bool:
     return _paths_of(path, work) == [path]
 
 
+@on_host()
 def paths_to_hide(out: Path, work: Path, described: str) -> list[Path]:
     """Return the paths that runs must not see. They share a parent, and need not exist yet.
 
@@ -112,6 +115,7 @@ def _bring_back(path: Path, beside: Path | None) -> None:
             shelter.rmdir()
 
 
+@on_host()
 def recover(out: Path, beside: Path | None) -> None:
     """Bring back what was set aside when the machine or the container went down."""
     folder = Store(out).folder.resolve()

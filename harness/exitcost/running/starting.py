@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,8 +17,10 @@ from exitcost.running.redactor import Redactor
 from exitcost.running.results_folder import paths_to_hide, recover, set_aside
 from exitcost.support.cache import cache_path
 from exitcost.support.files import digest, discard, is_within, stamp
+from exitcost.support.roots import image_namespaces, image_root, on_host
 from exitcost.support.tree import Entry, RealPaths, describe, status_of
 from exitcost.tracing.footprint import Footprint
+from exitcost.workloads.model import Workload
 from exitcost.workloads.staging import StagedWorkload
 
 _GRAMINE_UMASK = 0o022
@@ -59,12 +61,14 @@ class RunLocation:
 
     staged: StagedWorkload
     view: PrivateView | None
+    client_namespaces: tuple[int, ...] | None = None
+    """The client of an image's server is a program of the host, so it cannot share the view."""
     _prepared: dict[str, tuple[Entry, object]] = field(default_factory=dict)
     """The entry of each name that `prepare` changed, with its size and time if it was written."""
 
     @property
     def namespaces(self) -> tuple[int, ...]:
-        return self.view.namespaces if self.view else ()
+        return self.view.namespaces if self.view else image_namespaces()
 
     def locate(self, path: str) -> str:
         """Return where we can read the file that the run knows as `path`."""
@@ -106,6 +110,12 @@ def _version(changes: Changes, path: str) -> object:
     return found and found[:2]
 
 
+def _beside_volumes(workload: Workload) -> Path | None:
+    """Return the parent of the workload's folder, unless the program sees it through a volume."""
+    parent = workload.directory.parent
+    return None if any(volume.seen_at(parent) for volume in workload.volumes) else parent
+
+
 class StartingState:
     """Runs get private views of the user's files, which only `real_location` can change.
 
@@ -124,9 +134,14 @@ class StartingState:
         self._staged, self.folder, self.problem = staged, folder, problem
         # A scratch folder is in a part of the cache that gets trimmed, so nothing waits beside it.
         self._beside = None if staged.inputs else staged.directory.parent
+        if staged.image:
+            self._beside = _beside_volumes(staged.workload)
         recover(out, self._beside)
         described = f"{staged.definition} {staged.workload.manifest} {staged.argv} {manifest_text}"
-        self.hidden = paths_to_hide(out, staged.directory, described)
+        results = paths_to_hide(out, staged.client_directory, described)
+        self._results = [(path, seen) for path in results for seen in staged.seen_at(path)]
+        """Each path of our results on the host, with the path by which the program sees it."""
+        self.hidden = [seen for _, seen in self._results]
         self._footprint, self._repeats_prepare = Footprint(), True
         self._sign = f"working-in-{digest(staged.directory)}"
         (folder / f"{self._sign}.{os.getpid()}").touch()
@@ -181,28 +196,45 @@ class StartingState:
             sign.parent != self.folder and psutil.pid_exists(int(sign.suffix[1:])) for sign in signs
         )
 
-    def without_results(self) -> AbstractContextManager[list[Path]]:
+    @contextmanager
+    def without_results(self) -> Iterator[list[Path]]:
         """Set our results aside if the real run may come across them. Yield any that stay."""
         footprint = self._footprint
         lists = footprint.whole.calls["getdents64"] or not footprint.traced
         places = set(map(RealPaths(), footprint.listed | footprint.folders_made))
-        in_sight = [
-            path
-            for path in self.hidden
-            if (lists and is_within(str(path), self._staged.directory))
-            or places & {str(path), str(path.parent)}
-        ]
-        if self._has_company():
-            return nullcontext([])
-        return set_aside(in_sight, None if str(self._beside) in places else self._beside)
+        in_sight = {
+            path: seen
+            for path, seen in self._results
+            if (lists and is_within(str(seen), self._staged.directory))
+            or places & {str(seen), str(seen.parent)}
+        }
+        beside = None if str(self._beside) in places else self._beside
+        with on_host(), set_aside([] if self._has_company() else list(in_sight), beside) as stay:
+            yield stay
 
     def real_location(self) -> RunLocation:
         """Return the real files, for the one real run and for all runs where views are lacking."""
         self._reset()
-        location = RunLocation(self._staged, None)
+        location = RunLocation(self._staged, None, client_namespaces=())
         if self.problem or self._staged.inputs:
             location.prepare()
         return location
+
+    @contextmanager
+    def _client_view(self, folder: Path) -> Iterator[tuple[int, ...] | None]:
+        """Yield the namespaces of a view of the host, if the server's view is one of an image."""
+        staged = self._staged
+        if not (staged.image and staged.workload.server):
+            yield None
+            return
+        (store := folder / "client-view").mkdir()
+        with ExitStack() as opened:
+            with on_host():
+                folders = [str(staged.client_directory)]
+                view = opened.enter_context(
+                    PrivateView(store, shared=[self.folder], folders=folders)
+                )
+            yield view.namespaces
 
     @contextmanager
     def location(self, folder: Path, shared: Sequence[Path] = ()) -> Iterator[RunLocation]:
@@ -224,9 +256,10 @@ class StartingState:
             folders=[str(staged.directory), *map(os.path.dirname, footprint.written)],
             hidden=self.hidden,
             read=footprint.read | footprint.programs | footprint.inspected,
+            root=image_root(),
         )
-        with view, _gramine_umask(private=True):
-            location = RunLocation(staged, view)
+        with view, self._client_view(folder) as for_client, _gramine_umask(private=True):
+            location = RunLocation(staged, view, for_client)
             if self._repeats_prepare:
                 location.prepare()
             yield location

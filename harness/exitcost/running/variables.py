@@ -20,6 +20,8 @@ _FACTOR, _GAP_S = 2, 0.1
 
 
 def _candidates(staged: StagedWorkload) -> list[str]:
+    if staged.image:  # a container gets none of the host's variables
+        return []
     known = {*staged.env, *staged.passthrough}
     return sorted(n for n in os.environ if n not in known and re.fullmatch(r"\w+", n, re.ASCII))
 

@@ -33,7 +33,8 @@ def _open_port(
     named = [p for p in ports if str(p) in re.findall(r"\d+", str(server.client))]
     port = server.port or given or next(iter([*named, *ports]), None)
     for host in (ipaddress.ip_address(a.ip) for a in addresses if a.port == port):
-        if not (getattr(host, "ipv4_mapped", None) or host).is_loopback:
+        # The server of an image has a network of its own, which no other machine can reach.
+        if not staged.image and not (getattr(host, "ipv4_mapped", None) or host).is_loopback:
             shown = staged.helper_mask(str(host))
             raise ExitcostError(
                 f"{staged.workload.name} listened on {shown}, where other machines can reach it, "
@@ -68,8 +69,8 @@ def await_server(
             continue
         if server.ready:
             probe = argv_of(server.ready, staged.values | {"port": port})
-            env, where = staged.helper_environment, staged.directory
-            done = capture(probe, cwd=where, env=env, timeout=10, namespaces=launch.namespaces)
+            env, where = staged.client_environment, staged.client_directory
+            done = capture(probe, cwd=where, env=env, timeout=10, namespaces=launch.for_clients)
             if done.code != 0:
                 continue
         ready_s = time.monotonic() - began

@@ -70,16 +70,21 @@ class ServerLoad:
         port, result.startup_s = ready
         values = staged.values | {"port": port}
         helper = replace(
-            launch, env=staged.helper_environment, cpus=cpus, watch=nullcontext, beside=tree.members
+            launch,
+            env=staged.client_environment,
+            namespaces=launch.for_clients,
+            cpus=cpus,
+            watch=nullcontext,
+            beside=tree.members,
         )
         load = replace(helper, argv=argv_of(server.client, values))
         if server.warm_up:
-            run_command(replace(load, timer=None), staged.directory, folder, "warm-up")
+            run_command(replace(load, timer=None), staged.client_directory, folder, "warm-up")
         dump = partial(dumped_totals, tree.members, result.stderr)
         probe = dump if launch.dumps_stats else launch.probe
         before, cpu_before, sleeps = probe(), Cpu.of(*tree.cpu_times()), tree.sleeps()
         with launch.watch(tree.members):
-            client = run_command(load, staged.directory, folder, "client")
+            client = run_command(load, staged.client_directory, folder, "client")
         steps = {"client": client}
         result.window, result.elapsed_s = (before, probe()), client.elapsed_s
         if timing := client.timing:
@@ -92,7 +97,7 @@ class ServerLoad:
             )
         if client.exit_code == 0 and server.check:
             check = replace(helper, argv=argv_of(server.check, values), timer=None)
-            steps["check"] = run_command(check, staged.directory, folder, "check")
+            steps["check"] = run_command(check, staged.client_directory, folder, "check")
         for name, step in steps.items():
             if step.exit_code != 0:
                 result.problem = f"the {name} failed with exit code {step.exit_code}"

@@ -1,4 +1,4 @@
-"""The cache of everything that can be made again: inputs, manifests, compiled helpers."""
+"""The cache of everything that can be made again: inputs, manifests, helpers, images."""
 
 import fcntl
 import json
@@ -11,13 +11,15 @@ from typing import Literal, get_args
 
 from exitcost.errors import ExitcostError
 from exitcost.support.files import discard, locked, require_space, stamp
+from exitcost.support.roots import on_host
 from exitcost.support.sizes import parse_size
 from exitcost.support.tree import PathTooLong, walk
 
-Area = Literal["builds", "enclaves", "inputs", "fits", "keys", "encrypted", "runs"]
+Area = Literal["builds", "enclaves", "inputs", "fits", "keys", "encrypted", "images", "runs"]
 DEFAULT_SIZE = "10G"
 
 
+@on_host()
 def cache_root() -> Path:
     """Return the cache folder. If it is missing, create it for this user alone."""
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -50,8 +52,9 @@ def lock_path(name: str) -> Path:
 
 
 def _listing(folder: Path) -> str:
-    paths = sorted(Path(path) for path, _ in walk(folder))
-    return json.dumps([(str(path), stamp(path)) for path in paths if path.is_file()])
+    """List the files with their stamps. An image's links must not be followed from the host."""
+    paths = sorted(Path(path) for path, status in walk(folder) if stat.S_ISREG(status.st_mode))
+    return json.dumps([(str(path), stamp(path)) for path in paths])
 
 
 def cached_folder(area: Area, name: str, fill: Callable[[Path], None]) -> Path:

@@ -1,12 +1,14 @@
 """Telling what kind of program a file is."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from exitcost.support.process import capture
+from exitcost.support.roots import image_namespaces
 
 
 def first_bytes(path: str | Path, count: int = 256) -> bytes:
@@ -39,8 +41,13 @@ def shebang(path: str | Path) -> list[str]:
     return line[2:].strip().split(None, 1) if line.startswith("#!") else []
 
 
-def linked_libraries(path: str) -> list[str]:
-    """Return the libraries that the dynamic linker loads before the program starts."""
-    linker = dynamic_linker(path)
-    listing = capture([linker, "--list", path]).stdout.decode(errors="replace") if linker else ""
+def linked_libraries(path: str, namespaces: Sequence[int] | None = None) -> list[str]:
+    """Return the libraries that the dynamic linker loads before the program starts.
+
+    The linker runs among the measured program's files, unless other `namespaces` are given.
+    """
+    if not (linker := dynamic_linker(path)):
+        return []
+    joined = image_namespaces() if namespaces is None else namespaces
+    listing = capture([linker, "--list", path], namespaces=joined).stdout.decode(errors="replace")
     return re.findall(r"=> (/.*) \(0x", listing)

@@ -14,6 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from exitcost.errors import ExitcostError
+from exitcost.support.roots import on_host
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 RESOURCES = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
@@ -65,6 +66,7 @@ def locked(
         yield
 
 
+@on_host()
 def replace_file(path: Path, content: str | bytes, *, private: bool = False) -> None:
     """Write one of our own files, so that readers see the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -76,12 +78,14 @@ def replace_file(path: Path, content: str | bytes, *, private: bool = False) -> 
         draft.replace(path)
 
 
+@on_host()
 def refuse_existing(path: Path, remedy: str = "give another --output") -> None:
     """Raise if anything has this name, even a dangling link."""
     if os.path.lexists(path):
         raise ExitcostError(f"{path} exists already. Move it away, or {remedy}.")
 
 
+@on_host()
 def write_new(path: Path, content: str | bytes, *, private: bool = False) -> None:
     """Write a file for the user, unless that would replace different content."""
     data = content.encode() if isinstance(content, str) else content
@@ -90,6 +94,7 @@ def write_new(path: Path, content: str | bytes, *, private: bool = False) -> Non
         replace_file(path, data, private=private)
 
 
+@on_host()
 def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
     """Return `folder/stem+suffix`, with a number after the stem if that name is taken."""
     path, number = folder / f"{stem}{suffix}", 1

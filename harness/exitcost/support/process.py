@@ -19,6 +19,7 @@ from typing import IO, Any, Self
 import psutil
 
 from exitcost.errors import ExitcostError
+from exitcost.support.roots import on_host
 
 Stream = IO[Any] | int
 Members = Callable[[], list[psutil.Process]]
@@ -31,6 +32,7 @@ _MFD_CLOEXEC = 1
 _SLEEPS = re.compile(rb"^voluntary_ctxt_switches:\s+(\d+)", re.MULTILINE)
 
 
+@on_host()
 def start_script(script: Path, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
     """Start one of our scripts in a bare Python, out of reach of the terminal's signals."""
     needed = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
@@ -42,6 +44,7 @@ class ProcessTree:
     """A command and all that it starts. They end with the `with` block, or when exitcost dies.
 
     The command joins `namespaces`, which are open descriptors such as those of a private view.
+    Without any it runs on the host, even while an image is our root.
     """
 
     def __init__(
@@ -217,11 +220,12 @@ def capture(
     env: Mapping[str, str] | None = None,
     timeout: float = 600,
     namespaces: Sequence[int] = (),
+    stdin: Stream = subprocess.DEVNULL,
 ) -> Captured:
     """Run a helper program to its end."""
     with _in_memory() as stdout, _in_memory() as stderr:
         with ProcessTree(
-            argv, cwd=cwd, env=env, stdout=stdout, stderr=stderr, namespaces=namespaces
+            argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, namespaces=namespaces
         ) as tree:
             code = tree.wait(timeout)
         stdout.seek(0)
@@ -237,9 +241,10 @@ def check_output(
     env: Mapping[str, str] | None = None,
     timeout: float = 600,
     namespaces: Sequence[int] = (),
+    stdin: Stream = subprocess.DEVNULL,
 ) -> str:
     """Return a helper's output. If it fails, raise `failure` with its last line for the `{}`."""
-    captured = capture(argv, cwd=cwd, env=env, timeout=timeout, namespaces=namespaces)
+    captured = capture(argv, cwd=cwd, env=env, timeout=timeout, namespaces=namespaces, stdin=stdin)
     if captured.code != 0:
         before, _, after = failure.rpartition("{}")
         raise ExitcostError(before + captured.last_words + after)

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from exitcost.errors import ExitcostError
+from exitcost.support.portable import portable
 from exitcost.support.process import capture
+from exitcost.support.roots import on_host
 
 
 class Call(NamedTuple):
@@ -35,6 +37,7 @@ FORKS = frozenset({"clone", "clone3", "fork", "vfork"})
 
 
 @cache
+@on_host()
 def strace_problem() -> str | None:
     """Return why programs cannot be traced here, or None if they can."""
     if not (path := shutil.which("strace")):
@@ -47,7 +50,7 @@ def strace_problem() -> str | None:
 def strace_command(output: Path) -> list[str]:
     """Return the words that go before a command. `-s 0` keeps its data out of the trace."""
     options = ["-f", "-qq", "-i", "-y", "-s", "0", "-o", str(output)]
-    return [str(shutil.which("strace")), *options, "--"]
+    return [portable("strace"), *options, "--"]
 
 
 def withholding_command(output: Path, calls: Collection[str]) -> list[str]:

@@ -9,6 +9,8 @@ from pydantic import ValidationError
 
 from exitcost.errors import ExitcostError, suggestion
 from exitcost.host.machine import madagascar_bin
+from exitcost.images.image import Volume
+from exitcost.images.references import located, short_name
 from exitcost.support.files import RESOURCES
 from exitcost.support.text import load_model
 from exitcost.workloads.model import Workload
@@ -25,12 +27,21 @@ def _built_in_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(paths)}
 
 
+def _with_real_paths(workload: Workload) -> Workload:
+    """Take the paths of an image and its volumes from the workload's folder."""
+    if not workload.image:
+        return workload
+    image = located(workload.image, workload.directory)
+    volumes = [volume.located(workload.directory) for volume in workload.volumes]
+    return workload.model_copy(update={"image": image, "volumes": volumes})
+
+
 def _load(path: Path) -> Workload:
     workload = load_model(Workload, path, name=path.stem)
     folder = (path.parent / workload.directory).resolve()
     if not folder.is_dir():
         raise ExitcostError(f"{path}: the directory {folder} does not exist. Correct 'directory'.")
-    return workload.model_copy(update={"directory": folder})
+    return _with_real_paths(workload.model_copy(update={"directory": folder}))
 
 
 def built_in_workloads() -> list[Workload]:
@@ -71,6 +82,49 @@ def command_workload(argv: Sequence[str], directory: Path | None = None) -> Work
         raise ExitcostError(
             "The command is empty or is not UTF-8, which a manifest needs. Rename or retype it."
         ) from None
+
+
+def _volume(text: str) -> Volume:
+    try:
+        return Volume.model_validate(text).located(Path())
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise ExitcostError(f"'{text}' is no volume: {reason}.") from None
+
+
+def image_workload(image: str, arguments: Sequence[str]) -> Workload:
+    """Make a workload of an image. Any `arguments` replace the image's own."""
+    try:
+        return Workload(
+            name=short_name(located(image, Path())),
+            image=located(image, Path()),
+            command=list(arguments),
+            directory=Path().resolve(),
+            exit_code="any",
+        )
+    except ValidationError:
+        raise ExitcostError(
+            "The image's name or its first argument is empty or is not UTF-8. Retype it."
+        ) from None
+
+
+def with_image_options(
+    workload: Workload, image: str | None, volumes: Sequence[str], entrypoint: str | None
+) -> Workload:
+    """Give a workload another image or entry point, or more volumes. Paths start from here."""
+    changes: dict[str, object] = {"volumes": [*workload.volumes, *map(_volume, volumes)]}
+    if image:
+        changes["image"] = located(image, Path())
+    if entrypoint is not None:
+        changes["entrypoint"] = [entrypoint] if entrypoint else []
+    if not (image or workload.image) and (volumes or entrypoint is not None):
+        raise ExitcostError("--volume and --entrypoint are for an image. Name one with --image.")
+    if image and (workload.runs_in_scratch or workload.is_built_in):
+        raise ExitcostError(
+            f"{workload.name} brings its own files, so it cannot run in an image. Give the image's "
+            "arguments after `--`, and its data with --volume."
+        )
+    return workload.model_copy(update=changes)
 
 
 def search_path(workload: Workload) -> str:

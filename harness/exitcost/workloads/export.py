@@ -7,6 +7,13 @@ import tomli_w
 from exitcost.workloads.model import Workload
 
 
+def _image_keys(workload: Workload) -> str:
+    keys = {"image": workload.image, "volumes": list(map(str, workload.volumes))}
+    if workload.entrypoint is not None:
+        keys["entrypoint"] = workload.entrypoint
+    return f"\n# `command` replaces the image's arguments.\n{tomli_w.dumps(keys)}"
+
+
 def workload_text(
     workload: Workload, directory: str, outputs: Sequence[str], public_name: Callable[[str], str]
 ) -> str:
@@ -19,13 +26,15 @@ def workload_text(
         outputs = []  # a name may hold a secret, and without the key all files are compared
     table = workload.server and workload.server.model_dump(exclude_defaults=True)
     server = "\n" + tomli_w.dumps({"server": table}) if table else ""
+    container = "" if not workload.image else _image_keys(workload)
+    variables = "".join(f'\n# {name} = "give its value here"' for name in workload.env)
     knobs = tomli_w.dumps(workload.knobs).strip() or "# n = 1000"
     return f"""\
 # Run this with `exitcost run FILE`.
 {line("name", workload.name)}
-
+{container}
 # A list is the arguments themselves; a string is run by the shell. {{n}} stands for the knob n.
-{line("command", workload.command)}
+{line("command", workload.command, "[]")}
 {line("exit_code", workload.exit_code, "0")}
 
 # Where it runs, relative to this file.
@@ -48,7 +57,7 @@ def workload_text(
 {knobs}
 
 [env]
-# OMP_NUM_THREADS = "1"
+# OMP_NUM_THREADS = "1"{variables}
 
 [manifest]
 # sgx.enclave_size = "1G"

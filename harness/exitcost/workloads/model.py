@@ -1,7 +1,7 @@
 """The workload file: what to run, with which inputs, and what to check."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -12,12 +12,14 @@ from pydantic import (
     ConfigDict,
     Field,
     StrictInt,
+    model_validator,
 )
 
 from exitcost.clients import CLIENTS
 from exitcost.core.setting_values import checked_settings
 from exitcost.core.settings import NO_SETTINGS, Settings, Storage
 from exitcost.errors import ExitcostError, suggestion
+from exitcost.images.image import Volume
 from exitcost.support.files import RESOURCES
 
 Knob = StrictInt | float | str
@@ -42,6 +44,11 @@ def _not_empty(command: str | list[str]) -> str | list[str]:
     if not start:
         raise ValueError("it is empty; name the program to run")
     return command
+
+
+def _blank_or_command(command: str | list[str]) -> str | list[str]:
+    """An image needs no arguments."""
+    return command if command == [] else _not_empty(command)
 
 
 def _client_name(name: str) -> str:
@@ -84,7 +91,10 @@ class Workload(BaseModel):
 
     name: Text
     description: Text = ""
-    command: Command
+    command: Annotated[Text | list[Text], AfterValidator(_blank_or_command)] = []
+    image: Text | None = None
+    entrypoint: Texts | None = None
+    volumes: Annotated[list[Volume], BeforeValidator(_as_list)] = []
     suite: Literal["madagascar"] | None = None
     requires: Texts = []
     packages: Texts = []
@@ -104,10 +114,25 @@ class Workload(BaseModel):
     manifest: Annotated[Settings, BeforeValidator(_settings)] = NO_SETTINGS
     server: Server | None = None
 
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.image and (self.runs_in_scratch or self.suite):
+            raise ValueError("an image has no scratch folder; bring its inputs in with 'volumes'")
+        if not self.image and (self.volumes or self.entrypoint is not None):
+            raise ValueError("'volumes' and 'entrypoint' are for an image; name one with 'image'")
+        if not self.image and not self.command:
+            raise ValueError("'command' is missing or empty; name the program to run")
+        return self
+
+    def identity(self, exclude: Set[str] = frozenset()) -> dict[str, object]:
+        """Return its keys for hashing. Those of images count only where there is an image."""
+        unused = set() if self.image else {"image", "entrypoint", "volumes"}
+        return self.model_dump(exclude={*exclude, *unused})
+
     @property
     def takes_port(self) -> bool:
         """Whether it listens where we say, rather than on a port of its own."""
-        return "{port}" in str([self.command, self.env, self.prepare])
+        return "{port}" in str([self.entrypoint, self.command, self.env, self.prepare])
 
     @property
     def runs_in_scratch(self) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import socket
 import stat
@@ -15,17 +16,22 @@ from exitcost.core.failure_log import FailureLog, ProgramError
 from exitcost.core.identity import commands_key, folder_key
 from exitcost.core.settings import ENV, TUNING_VARIABLES
 from exitcost.errors import ExitcostError
+from exitcost.images.image import Image, Volume
+from exitcost.images.unpacking import unpack
 from exitcost.support.cache import cache_in_use, cache_path, cached_folder, lock_path
 from exitcost.support.elf import shebang
 from exitcost.support.files import discard, locked, sha256_of_input
 from exitcost.support.masking import Mask
+from exitcost.support.portable import portable
 from exitcost.support.process import capture, last_text_line
+from exitcost.support.roots import on_host
 from exitcost.support.search import file_has_word
 from exitcost.support.sizes import MIB
 from exitcost.support.tree import copy_missing, walk
 from exitcost.workloads.catalog import require_programs, search_path
 from exitcost.workloads.commands import argv_of, fill, fill_script
 from exitcost.workloads.model import Knob, Workload
+from exitcost.workloads.piped import PIPED
 
 LOOPBACK = "127.0.0.1"
 # Settings of the user's locale and tools, which every run gets.
@@ -39,6 +45,7 @@ _SESSION = re.compile(
     r"|(SSH|TERM|TMUX|XDG_SESSION|DBUS|MAKE|SLURM|EXITCOST)\w*"
 )
 _PUBLIC = ("PWD", "TMPDATAPATH", *TUNING_VARIABLES)
+_STDIN_IN_IMAGE = "/.exitcost-stdin"
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,8 @@ class StagedWorkload:
     """Our copy of what was piped in."""
     manifest_variables: Mapping[str, str] = field(default_factory=dict)
     """Those that the user's own manifest sets."""
+    image: Image | None = None
+    """With an image, `directory` and all other paths of the program are those within it."""
 
     def passing(self, names: Iterable[str]) -> "StagedWorkload":
         """Return a copy that also gets these variables of the host."""
@@ -70,7 +79,49 @@ class StagedWorkload:
     @property
     def argv(self) -> list[str]:
         """The native command."""
-        return argv_of(self.workload.command, self.values)
+        workload = self.workload
+        arguments = argv_of(workload.command, self.values) if workload.command else []
+        if not self.image:
+            return arguments
+        entrypoint = workload.entrypoint and [fill(w, self.values) for w in workload.entrypoint]
+        return self.image.command(entrypoint, arguments)
+
+    @property
+    def command_line(self) -> str:
+        """The command as results show it, with each knob still a `{name}`."""
+        command = self.workload.command
+        words = [command] if isinstance(command, str) else command
+        if self.image:
+            return shlex.join(self.image.command(self.workload.entrypoint, words))
+        return command if isinstance(command, str) else shlex.join(command)
+
+    @property
+    def user(self) -> tuple[int, int]:
+        """The program's uid and gid."""
+        return (self.image.uid, self.image.gid) if self.image else (os.getuid(), os.getgid())
+
+    @property
+    def volumes(self) -> list[Volume]:
+        """The workload's volumes, and one for the host's file that is an image's standard input."""
+        workload = self.workload
+        if not workload.stdin or workload.stdin == PIPED:
+            return workload.volumes
+        source = workload.directory / fill(workload.stdin, self.values)
+        if not source.is_file():
+            raise ExitcostError(f"The standard input {source} is not a file. Check the path.")
+        return [*workload.volumes, Volume(source=source, target=_STDIN_IN_IMAGE)]
+
+    @property
+    def can_change_files(self) -> bool:
+        """Whether it can write to files that last. Those of an image do not."""
+        return not self.image or not all(volume.read_only for volume in self.workload.volumes)
+
+    def seen_at(self, path: Path) -> list[Path]:
+        """Return the paths by which the program can reach a real path of the host."""
+        if not self.image:
+            return [path]
+        places = (volume.seen_at(path) for volume in self.workload.volumes)
+        return [place.parent.resolve() / place.name for place in places if place]
 
     @property
     def environment(self) -> dict[str, str]:
@@ -79,8 +130,21 @@ class StagedWorkload:
 
     @property
     def helper_environment(self) -> dict[str, str]:
-        """The environment of generators, clients and checks, which stay outside the enclave."""
-        return {**os.environ, **self.env}
+        """The environment of generators and first runs. An image gets nothing of the host's."""
+        return dict(self.env) if self.image else {**os.environ, **self.env}
+
+    @property
+    def client_environment(self) -> dict[str, str]:
+        """The environment of a server's client and check, which are programs of the host."""
+        if not self.image:
+            return self.helper_environment
+        given = {name: self.env[name] for name in self.workload.env if not _USUAL.fullmatch(name)}
+        return {**given, **os.environ}
+
+    @property
+    def client_directory(self) -> Path:
+        """The folder of the host in which a server's client runs."""
+        return self.workload.directory if self.image else self.directory
 
     @property
     def tmpfs(self) -> Path | None:
@@ -91,14 +155,19 @@ class StagedWorkload:
     def definition(self) -> dict[str, object]:
         """All that decides what the program does, apart from the files that it reads."""
         unimportant = {"description", "packages", "timeout", "directory", "manifest", "storage"}
-        return self.workload.model_dump(exclude=unimportant) | {"environment": self.env}
+        definition = self.workload.identity(exclude=unimportant) | {"environment": self.env}
+        if self.image:
+            definition["image"] = self.image.digest
+        return definition
 
+    @on_host()
     def client_key(self) -> str | None:
         """Return a hash that changes with the scripts and variables of the client and the check."""
         if not (server := self.workload.server):
             return None
         lines = [" ".join(argv_of(c, self.values)) for c in (server.client, server.check) if c]
-        files = _named_files(lines, self.env["PATH"], None if self.inputs else self.directory)
+        path = self.client_environment.get("PATH", os.defpath)
+        files = _named_files(lines, path, None if self.inputs else self.client_directory)
         written = self.path(self.workload.metrics or "")
         return commands_key(lines, [file for file in files if str(file) != written], {})
 
@@ -107,6 +176,8 @@ class StagedWorkload:
         """The file that is fed to the program."""
         if self.piped:
             return str(self.piped)
+        if self.image and self.workload.stdin:
+            return _STDIN_IN_IMAGE
         return self.workload.stdin and self.path(self.workload.stdin)
 
     def binary_sha256(self) -> str:
@@ -152,6 +223,11 @@ class StagedWorkload:
         argv = self.argv
         for _ in range(5):
             program = self.which(argv[0])
+            if not program and self.image:
+                raise ExitcostError(
+                    f"The image has no program '{self.mask(argv[0])}' that can be run. What "
+                    "follows `--` replaces the image's arguments, and --entrypoint its entry point."
+                )
             if not program:
                 raise ExitcostError(
                     f"'{argv[0]}' is not a program that can be run. Check its name and permissions."
@@ -165,7 +241,7 @@ class StagedWorkload:
         """Run one of the workload's helper commands."""
         line = fill_script(command, self.values)
         done = capture(
-            ["/bin/sh", "-c", line],
+            [portable("/bin/sh"), "-c", line],
             cwd=self.directory,
             env=self.helper_environment,
             timeout=max(self.workload.timeout, 300),
@@ -271,6 +347,20 @@ def _free_port(key: str) -> int:
     raise ExitcostError(f"No loopback port from {first} on is free. Stop some servers.")
 
 
+def _in_image(workload: Workload, image: Image, port: int | None) -> StagedWorkload:
+    values = workload.knobs | ({"port": port} if port else {})
+    env = {**image.env, "PWD": str(image.working_folder)}
+    env |= {name: fill(value, values) for name, value in workload.env.items()}
+    staged = StagedWorkload(
+        workload, image.working_folder, dict(sorted(env.items())), port=port, image=image
+    )
+    if not staged.argv:
+        raise ExitcostError(
+            f"{image.reference} has no entry point and no command. Give one after `--`."
+        )
+    return staged
+
+
 @contextmanager
 def stage_workload(
     workload: Workload, waiting: Callable[[], None] = lambda: None
@@ -292,6 +382,8 @@ def stage_workload(
                 discard(directory)
                 copy_missing(inputs, directory)
             port = (workload.server.port or _free_port(key)) if workload.server else None
-            yield StagedWorkload(
-                workload, directory, _environment(workload, directory, port), inputs, port
-            )
+            if workload.image:
+                yield _in_image(workload, unpack(workload.image), port)
+            else:
+                env = _environment(workload, directory, port)
+                yield StagedWorkload(workload, directory, env, inputs, port)

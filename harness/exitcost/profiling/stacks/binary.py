@@ -15,6 +15,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.segments import NoteSegment
 
 from exitcost.support.process import capture
+from exitcost.support.roots import on_host
 
 DEBUG_FILES = Path("/usr/lib/debug")
 _SYMBOL = struct.Struct("<IBBHQQ")
@@ -86,6 +87,7 @@ class Binary:
         self.names = {name for _, _, name in found}
 
     @cached_property
+    @on_host()
     def _demangled(self) -> dict[str, str]:
         mangled = [name for name in self.names if name.startswith(("_Z", "_R"))]
         if not shutil.which("c++filt"):

@@ -32,7 +32,7 @@ Region = tuple[int, int, int]
 """A region has a start and a size in the process, and the address of our copy of it, or 0."""
 
 
-class Image:
+class MappedFile:
     """An image maps a program or library for the unwinder. Any other file has no segments."""
 
     def __init__(self, path: str) -> None:
@@ -94,7 +94,7 @@ class SampleReader:
         identify: Callable[[Mapped], Mapped] = lambda mapping: mapping,
     ) -> None:
         self._symbols, self._programs, self._identify = symbols, programs, identify
-        self._image, self.processes = cache(Image), dict[int, Process]()
+        self._image, self.processes = cache(MappedFile), dict[int, Process]()
         self._functions = (ctypes.c_uint64 * _DEEPEST)()
         self._current: object = None
         self.lost = 0

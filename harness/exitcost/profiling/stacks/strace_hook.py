@@ -8,6 +8,7 @@ from typing import NamedTuple
 from exitcost.core.attribution import Frame
 from exitcost.profiling.stacks.python import interpreters
 from exitcost.profiling.stacks.table import Modules, StackTable, stack_walker
+from exitcost.support.portable import portable
 from exitcost.tracing.strace import Call, parse_calls, strace_command
 
 _NOTE, _TABLE_START = struct.Struct("<QII"), 16
@@ -32,7 +33,7 @@ def hooked_strace(folder: Path, env: Mapping[str, str], files: Iterable[str]) ->
         (folder / name).write_bytes(content)
     preload = f"LD_PRELOAD={env['LD_PRELOAD']}" if "LD_PRELOAD" in env else "LD_PRELOAD"
     strace, *options = strace_command(folder / "trace")
-    ours = ["/bin/sh", "-c", _START, str(hook), str(folder)]
+    ours = [portable("/bin/sh"), "-c", _START, str(hook), str(folder)]
     return [*ours, strace, "-E", preload, "-E", _FOLDER, *options]
 
 
