@@ -76,6 +76,7 @@ def machine(programs, key, tmp_path):
         "tools/samples tools/stacks",
         "tools/tracer tools/stacks",
         "enclave/keepfiles",
+        "enclave/sockets",
         "enclave/sqlite",
         "enclave/stdio",
     ],

@@ -171,3 +171,21 @@ def test_nodes_warning_is_dropped_only_if_our_option_causes_it(ours):
     said = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
     drop_notices(output := write("out", said), Settings({"loader.env.NODE_OPTIONS": ours}))
     assert output.read_text() == ("1\n" if ours == "--jitless" else said)
+
+
+@pytest.mark.parametrize(
+    ("more", "forks", "offered"),
+    [
+        ({}, 0, True),
+        ({"recvfrom": 1000}, 0, False),
+        ({"poll": 0}, 0, False),
+        ({"epoll_ctl": 1}, 0, False),
+        ({}, 1, False),
+    ],
+)
+def test_reading_ahead_is_for_one_process_that_polls_and_reads_in_pieces(more, forks, offered):
+    calls = {"recvfrom": 3000, "poll": 900, "sendto": 1000} | more
+    traced = Footprint(whole=Activity(calls=calls, events={"fork": forks}))
+    native, sgx = summaries(runs("native", [1.0]), runs("sgx", [2.0]))
+    moves = other_moves(sgx, [native, sgx], Subject(traced, 32 * MIB, can_preload=True))
+    assert any("socket_read_ahead" in move.settings for move in moves) == offered

@@ -37,10 +37,11 @@ SQLITE_CACHE = "sqlite_cache"
 TRIM_TRUSTED = "trim_trusted"
 PYTHON_BYTECODE = "python_bytecode"
 PATCHED_LIBGOMP = "patched_libgomp"
+READ_AHEAD = "socket_read_ahead"
 TMPFS = "tmpfs"
 IN_MEMORY = "in_memory"
 ENCRYPT = "encrypt"
-SWITCHES = (TRIM_TRUSTED, PYTHON_BYTECODE, PATCHED_LIBGOMP)
+SWITCHES = (TRIM_TRUSTED, PYTHON_BYTECODE, PATCHED_LIBGOMP, READ_AHEAD)
 PATH_LISTS = (TMPFS, IN_MEMORY, ENCRYPT)
 OWN_KEYS = (STORAGE, STDIO_BUFFER, SQLITE_CACHE, *SWITCHES, *PATH_LISTS)
 """Settings of exitcost's own, each of which stands for several manifest entries."""

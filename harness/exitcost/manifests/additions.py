@@ -123,6 +123,8 @@ def additions(
     if cache := parse_size(settings.get(keys.SQLITE_CACHE, 0)) // KIB:
         added["SQLITECACHE_KIB"] = str(cache)
         libraries.append(shared_library(C_SOURCES / "enclave/sqlite", "libsqlitecache.so"))
+    if settings.get(keys.READ_AHEAD):
+        libraries.append(shared_library(C_SOURCES / "enclave/sockets", "libreadahead.so"))
     if settings.get(keys.PATCHED_LIBGOMP):
         if not (gramine and has_patched_libgomp(gramine)):
             raise ExitcostError(

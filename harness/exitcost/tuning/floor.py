@@ -54,8 +54,8 @@ def _reason(part: Part, row: Summary) -> str:
             return f"the enclave, of {size}, is built before the program starts"
         case Part.FORK:
             return (
-                f"each child process ({row.facts.forks:,} in all) needs its own enclave and an "
-                "encrypted copy of its parent's memory; only fewer processes avoid that"
+                f"each child process ({row.facts.forks:,} in all) needs its own enclave, a key "
+                "exchange and a copy of its parent's memory; only fewer processes avoid that"
             )
         case Part.PIPES:
             return (

@@ -24,6 +24,7 @@ from exitcost.tuning.move import (
 from exitcost.tuning.runtime_moves import runtime_moves, runtime_size_moves
 
 _ARENA_MAX = f"{keys.ENV}MALLOC_ARENA_MAX"
+_MANY_ANSWERS = 500
 _ONE_LOCK = "threads then share one allocator lock"
 
 
@@ -134,6 +135,24 @@ def _call_moves(row: Summary) -> Iterator[Move]:
         )
 
 
+def _read_ahead_move(row: Summary, subject: Subject) -> Iterator[Move]:
+    """A child process, and any way to wait but poll, would miss the bytes that were read ahead."""
+    footprint = subject.footprint
+    calls, whole = footprint.timed.calls, footprint.whole.calls
+    if footprint.forks or whole["epoll_ctl"] or whole["ppoll"] or not subject.can_preload:
+        return
+    in_pieces = calls["recvfrom"] >= 1.5 * calls["sendto"] >= _MANY_ANSWERS
+    if in_pieces and calls["poll"] and keys.READ_AHEAD not in row.settings:
+        yield Move(
+            "sockets",
+            {keys.READ_AHEAD: True},
+            f"it reads from a socket {calls['recvfrom'] / calls['sendto']:.1f} times for each "
+            "answer, and each read is an exit",
+            caveat="preloads a small library; do not hand a connection to a child process",
+            saves={Part.TRANSITIONS: 0.4, Part.LIBRARY_OS: 0.3},
+        )
+
+
 def exitless_move(row: Summary) -> Move:
     """Return the move that turns Exitless on or off, which every tuning measures."""
     if row.rpc_threads:
@@ -163,6 +182,7 @@ def other_moves(row: Summary, rows: Sequence[Summary], subject: Subject) -> list
         *runtime_moves(row, subject),
         *file_moves(row, share, subject),
         *_memory_moves(row, share, subject),
+        *_read_ahead_move(row, subject),
         *_call_moves(row),
         exitless_move(row),
     ]
