@@ -25,7 +25,7 @@ need libc6-dev /usr/include/stdio.h
 need strace strace
 need redis-server redis-server
 need redis-tools redis-benchmark
-case $purpose in study | test | ci) need libssl-dev /usr/include/openssl/evp.h ;; esac
+need libssl-dev /usr/include/openssl/evp.h
 case $purpose in test | ci)
     need mount mount
     need skopeo skopeo

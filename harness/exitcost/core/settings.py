@@ -41,8 +41,9 @@ READ_AHEAD = "socket_read_ahead"
 TMPFS = "tmpfs"
 IN_MEMORY = "in_memory"
 ENCRYPT = "encrypt"
+FAST_LOAD = "fast_load"
 SWITCHES = (TRIM_TRUSTED, PYTHON_BYTECODE, PATCHED_LIBGOMP, READ_AHEAD)
-PATH_LISTS = (TMPFS, IN_MEMORY, ENCRYPT)
+PATH_LISTS = (TMPFS, IN_MEMORY, ENCRYPT, FAST_LOAD)
 OWN_KEYS = (STORAGE, STDIO_BUFFER, SQLITE_CACHE, *SWITCHES, *PATH_LISTS)
 """Settings of exitcost's own, each of which stands for several manifest entries."""
 SHORT_NAMES = {"rpc_threads": RPC_THREADS, "enclave_size": ENCLAVE_SIZE, "max_threads": MAX_THREADS}

@@ -104,6 +104,8 @@ def estimate(
 
     Raise `Refused` if the program would not fit these settings.
     """
+    if settings.entries(keys.FAST_LOAD):
+        raise Refused(f"the model has no figures for {keys.FAST_LOAD}; install Gramine to time it")
     _check_fit(footprint, settings, profile)
     ocalls = every = count_ocalls(footprint, protection, settings, facts)
     if settings.rpc_threads:

@@ -34,7 +34,11 @@ def macros(header: str) -> dict[str, str]:
 
 @on_host()
 def compiled(
-    sources: Path, name: str, flags: Sequence[str] = (), also: Sequence[Path] = ()
+    sources: Path,
+    name: str,
+    flags: Sequence[str] = (),
+    also: Sequence[Path] = (),
+    libraries: Sequence[str] = (),
 ) -> Path:
     """Build the C and assembly files of the folders `sources` and `also` into the cache."""
     found = (path for folder in (sources, *also) for path in folder.iterdir())
@@ -47,7 +51,7 @@ def compiled(
         options = ["-O2", "-std=gnu11", "-D_GNU_SOURCE", *WARNINGS, *flags]
         units = [str(path) for path in files if path.suffix != ".h"]
         check_output(
-            [*compiler, *options, *units, "-o", str(folder / name), "-ldl"],
+            [*compiler, *options, *units, "-o", str(folder / name), *libraries, "-ldl"],
             f"Cannot build {name}: {{}}. Install gcc and libc6-dev, or set CC.",
             env=os.environ | {"TMPDIR": str(folder)},
         )

@@ -38,6 +38,12 @@ class Additions:
     mounts: list[JsonValue]
     trusted: list[str]
 
+    def plus(self, other: "Additions") -> "Additions":
+        """Return these additions together with the others."""
+        return Additions(
+            self.env | other.env, self.mounts + other.mounts, self.trusted + other.trusted
+        )
+
 
 def _files(path: str | Path) -> list[str]:
     return [file for file, _ in walk(os.path.realpath(path)) if os.path.isfile(file)]

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from exitcost.core import settings as keys
 from exitcost.core.settings import Settings, Storage, Value
 from exitcost.host.gramine import NEWEST, Gramine
+from exitcost.manifests import fast_load
 from exitcost.manifests.additions import additions, copied_to
 from exitcost.manifests.allowed_folders import (
     AllowedFiles,
@@ -139,12 +140,17 @@ class DerivedManifest:
         ]
         return replace(plan, runtime=plan.runtime + [os.path.basename(path) for path in own])
 
+    def _fast_files(self, settings: Settings, plan: FilePlan) -> list[fast_load.FastFile]:
+        trusted, directory = [*plan.code, *plan.trusted_data], self.staged.directory
+        return fast_load.chosen(settings, directory, self.footprint, trusted, plan.encrypted)
+
     def protection(self, settings: Settings, footprint: Footprint) -> Protection:
         """Count all that the program reads as trusted, unless the plan says otherwise."""
         plan = self.plan(settings)
         unprotected = {*plan.allowed, *plan.encrypted} | ({LINKER_CACHE} - set(plan.code))
         trusted = {*footprint.read, *footprint.programs, *plan.code} - unprotected
-        return Protection.of(trusted, plan.encrypted, plan.trusted_data)
+        fast = settings.paths(keys.FAST_LOAD, self.staged.directory)
+        return Protection.of(trusted, plan.encrypted, plan.trusted_data).without(fast)
 
     def encrypted_files(self, settings: Settings) -> EncryptedFiles | None:
         """Return the encrypted copies, if the storage or any single file is encrypted."""
@@ -153,8 +159,11 @@ class DerivedManifest:
         # A program that copies a tree must find its empty folders too.
         listed = self.footprint.listed if settings.storage == Storage.ENCRYPTED else set()
         folders = [f for f in listed if is_within(f, self.staged.directory) and os.path.isdir(f)]
-        paths = self.plan(settings).encrypted
-        return EncryptedFiles(self.staged, self.gramine, paths, folders=sorted(folders))
+        plan = self.plan(settings)
+        fast = [file.path for file in self._fast_files(settings, plan) if file.secret]
+        return EncryptedFiles(
+            self.staged, self.gramine, plan.encrypted, folders=sorted(folders), fast=fast
+        )
 
     def text(self, settings: Settings, *, idle: bool = False) -> str:
         """Return plain TOML for this machine."""
@@ -209,12 +218,18 @@ class DerivedManifest:
         env |= {k.removeprefix(keys.ENV): v for k, v in settings.items() if k.startswith(keys.ENV)}
         place = copied_to(export_to)
         ours = additions(settings, staged.directory, self.footprint, self.gramine, env, place)
+        fast, store = self._fast_files(settings, plan), encrypted_folder(staged)
+        ours = ours.plus(
+            fast_load.fast_additions(fast, staged.directory, store, self.gramine, env, place)
+        )
         env |= ours.env
         argv_file = _argv_file(argv, export_to)
         extra = {kind: settings.entries(f"sgx.{kind}_files") for kind in ("trusted", "allowed")}
         if settings.get(keys.TRIM_TRUSTED):
             extra["trusted"] = trimmed(extra["trusted"], staged.directory, self.footprint)
         code = [*plan.code, *map(file_path, extra["trusted"]), *ours.trusted]
+        code = fast_load.without_trust(code, staged.directory, fast)
+        data = fast_load.without_trust(plan.trusted_data, staged.directory, fast)
         if argv_file:
             code.append(argv_file)
         runtime = plan.runtime
@@ -253,6 +268,6 @@ class DerivedManifest:
             key=PUBLIC_KEY.hex() if encrypted else None,
             runtime=[located(f"file:{_RUNTIME}/{name}") for name in runtime],
             code=[f"file:{path}" for path in dict.fromkeys(code)],
-            data=[f"file:{path}" for path in plan.trusted_data],
+            data=[f"file:{path}" for path in data],
             allowed=[path if path.startswith("dev:") else f"file:{path}" for path in allowed],
         )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from exitcost.host.gramine import Gramine
+from exitcost.manifests import fast_load, fast_load_pack
 from exitcost.support.cache import cache_path, lock_path
 from exitcost.support.files import digest, discard, is_within, replace_file, stamp
 from exitcost.support.portable import portable
@@ -36,6 +37,7 @@ def _remove_unless_used(folder: Path, lock: IO[str]) -> None:
     with lock, suppress(BlockingIOError):
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         discard(folder)
+        discard(Path(fast_load.secret_store(folder)))
 
 
 def _make_folder(folder: Path) -> None:
@@ -50,6 +52,7 @@ class EncryptedFiles:
 
     `areas` maps other plain folders to the names of their parts in the encrypted one. `folders` are
     made even if they hold no file. `variables` go into a file of their own for each run.
+    The files in `fast` get a second encrypted copy, for the helper of `fast_load`.
 
     The folder is removed with the last object that uses it, at the latest when the command ends.
     """
@@ -62,14 +65,19 @@ class EncryptedFiles:
         areas: Mapping[str, str] | None = None,
         folders: Iterable[str] = (),
         variables: Mapping[str, str] | None = None,
+        fast: Iterable[str] = (),
     ) -> None:
-        self.paths, self.folders = list(paths), list(folders)
+        self.paths, self.folders, self.fast = list(paths), list(folders), list(fast)
         self._areas, self.folder = areas or {str(staged.directory): "."}, encrypted_folder(staged)
         self._variables = variables
         lock = lock_path(self.folder.name).open("a")
         fcntl.flock(lock, fcntl.LOCK_SH)
         weakref.finalize(self, _remove_unless_used, self.folder, lock)
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self.host_folders = [self.folder]
+        if self.fast:
+            self.host_folders.append(Path(fast_load.secret_store(self.folder)))
+        for folder in self.host_folders:
+            folder.mkdir(mode=0o700, exist_ok=True)
         key = cache_path("keys", "files.key")
         replace_file(key, PUBLIC_KEY)
         self._tool, self._key = gramine.tool("sgx-pf-crypt"), str(key)
@@ -107,6 +115,13 @@ class EncryptedFiles:
                 stdin=plain,
             )
 
+    def _encrypt_for_fast_load(self, plain: Path) -> None:
+        stem = fast_load.secret_stem(self.folder, str(plain))
+        copy = Path(f"{stem}.data")
+        if not copy.exists() or self._stamps.get(copy) != (stamp(plain), stamp(copy)):
+            fast_load_pack.encrypt(plain, stem, self._key, self._tool)
+            self._stamps[copy] = (stamp(plain), stamp(copy))
+
     def refresh(self) -> None:
         """Encrypt what changed. A file's host path is sealed into it, so that is done in place."""
         wanted = {self.twin(path): Path(path) for path in self.paths}
@@ -130,6 +145,8 @@ class EncryptedFiles:
                 if os.access(plain, os.X_OK):
                     twin.chmod(0o700)
                 self._stamps[twin] = (stamp(plain), stamp(twin))
+        for path in self.fast:
+            self._encrypt_for_fast_load(Path(path))
         if self._variables is not None:
             self._encrypt_variables(self._variables)
 

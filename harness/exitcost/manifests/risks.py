@@ -5,12 +5,13 @@ their warnings from here.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from exitcost.core import settings as keys
 from exitcost.core.settings import Settings, Value
 from exitcost.manifests.checks import file_path
+from exitcost.manifests.fast_load import served_mounts
 from exitcost.support.files import is_within
 
 ALLOWED_FILES = "sgx.allowed_files"
@@ -160,11 +161,12 @@ _CONCESSIONS = {
 }
 
 
-def _is_open_mount(mount: object) -> bool:
+def _is_open_mount(mount: object, checked: Collection[str]) -> bool:
+    """`checked` has the paths of the shared memory that the helper of `fast_load` checks."""
     if not isinstance(mount, Mapping):
         return False
     shows_host = any(is_within(file_path(mount), top) for top in ("/dev", "/proc", "/sys"))
-    return shows_host or mount.get("type") == "untrusted_shm"
+    return shows_host or (mount.get("type") == "untrusted_shm" and mount.get("path") not in checked)
 
 
 def risks(manifest: Settings) -> list[Risk]:
@@ -172,7 +174,8 @@ def risks(manifest: Settings) -> list[Risk]:
     found = [risk for risk in _BY_KEY if risk.key in manifest and risk.applies(manifest[risk.key])]
     if any(key.startswith(f"{TEST_KEYS}.") for key in manifest):
         found.append(_TEST_KEY)
-    if any(map(_is_open_mount, manifest.entries("fs.mounts"))):
+    checked = served_mounts(manifest)
+    if any(_is_open_mount(mount, checked) for mount in manifest.entries("fs.mounts")):
         found.append(_OPEN_MOUNT)
     return found
 

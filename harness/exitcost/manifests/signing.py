@@ -11,6 +11,7 @@ from exitcost.core.identity import signature_key
 from exitcost.core.settings import Settings
 from exitcost.host.gramine import Gramine
 from exitcost.manifests.checks import check_enclave, check_files, check_version, file_path
+from exitcost.manifests.fast_load import check_hidden
 from exitcost.manifests.render import hide_jinja
 from exitcost.support.cache import cached_folder
 from exitcost.support.files import digest, locked, sha256_of_input
@@ -85,6 +86,7 @@ def build_enclave(text: str, directory: Path, gramine: Gramine, work: Path, *, s
     """
     manifest = Settings(flatten(parse_toml(text, "The manifest")))
     check_files(manifest)
+    check_hidden(manifest)
     check_version(manifest, gramine.version)
     if sign:
         check_enclave(manifest, gramine.version, gramine.prints_stats)

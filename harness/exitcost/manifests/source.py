@@ -35,6 +35,11 @@ class Protection:
             *(frozenset(map(os.path.realpath, paths)) for paths in (trusted, encrypted, data))
         )
 
+    def without(self, paths: Iterable[str]) -> Self:
+        """Leave out files that something other than Gramine checks."""
+        real = set(map(os.path.realpath, paths))
+        return type(self)(self.trusted - real, self.encrypted - real, self.data - real)
+
 
 class ManifestSource(Protocol):
     """Gives the text of one manifest under any settings."""

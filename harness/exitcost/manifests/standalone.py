@@ -7,6 +7,8 @@ import stat
 from pathlib import Path
 
 from exitcost.core.settings import Settings
+from exitcost.manifests import fast_load
+from exitcost.manifests.additions import copied_to
 from exitcost.manifests.encrypted import PUBLIC_KEY, EncryptedFiles
 from exitcost.manifests.render import comment, toml_value
 from exitcost.manifests.source import ManifestSource
@@ -94,4 +96,8 @@ class Exporter:
             moved[str(files.folder)] = str(self._store)
         for old, new in moved.items():
             text = text.replace(toml_value(old)[1:-1], toml_value(new)[1:-1])
+        if fast_load.HELPER in text:
+            script = copied_to(self._folder)(fast_load.SCRIPT)
+            steps = fast_load.export_steps(text, script, f"{self._store}.key")
+            text += "\n" + "".join(f"# {comment(line)}\n" for line in steps)
         return text

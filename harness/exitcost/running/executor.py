@@ -141,7 +141,7 @@ class Executor:
     def run(self, launch: Launch, folder: Path, encrypted: EncryptedFiles | None = None) -> Run:
         """Run once, and keep what it wrote in `folder`. Any `encrypted` files are decrypted."""
         staged = self.staged
-        with self.start.location(folder, [encrypted.folder] if encrypted else []) as location:
+        with self.start.location(folder, encrypted.host_folders if encrypted else []) as location:
             twins = Twins(encrypted) if encrypted else None
             execution = self._execute(launch, folder, location)
             changes = location.changes()

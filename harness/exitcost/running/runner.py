@@ -83,7 +83,8 @@ class Runner:
         files = self.launcher.source.encrypted_files(settings)
         if not files:
             return None
-        if not (self._encrypted and self._encrypted.paths == files.paths):
+        earlier = self._encrypted
+        if not (earlier and (earlier.paths, earlier.fast) == (files.paths, files.fast)):
             self._encrypted = files  # otherwise the earlier one knows what is encrypted already
         return self._encrypted
 

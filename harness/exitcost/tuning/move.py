@@ -15,6 +15,7 @@ from exitcost.core.settings import ENCLAVE_SIZE, Settings, Value
 from exitcost.core.terms import Mode
 from exitcost.experiments.bench import Bench
 from exitcost.host.compiler import find_compiler
+from exitcost.manifests import fast_load
 from exitcost.manifests.additions import has_patched_libgomp
 from exitcost.manifests.sizing import safe_size
 from exitcost.manifests.source import Protection
@@ -106,6 +107,7 @@ class Subject:
     secret_key: bool = False
     """Encrypted files get a provisioned key, and so are as safe as trusted ones."""
     mask: Callable[[str], str] = str
+    can_fast_load: bool = False
 
     @classmethod
     def of(cls, bench: Bench, base: Settings, *, secret_key: bool = False) -> Self:
@@ -132,6 +134,7 @@ class Subject:
             has_patched_libgomp(launcher.toolchain.gramine),
             secret_key,
             program.staged.mask,
+            can_fast_load=fast_load.is_possible(program.footprint, launcher.toolchain.gramine),
         )
 
     def short(self, path: str) -> str:

@@ -13,6 +13,7 @@ from exitcost.manifests.sizing import arena_limit, safe_size, thread_slots
 from exitcost.model.costs import Part, Parts
 from exitcost.support.sizes import KIB, MIB, format_size
 from exitcost.tuning.file_moves import file_moves
+from exitcost.tuning.load_moves import load_moves
 from exitcost.tuning.move import (
     SIZE_GROUP,
     SIZED_HERE,
@@ -180,6 +181,7 @@ def other_moves(row: Summary, rows: Sequence[Summary], subject: Subject) -> list
     share = {name: seconds / row.cost_s for name, seconds in parts.items()}
     return [
         *runtime_moves(row, subject),
+        *load_moves(row, share, subject),
         *file_moves(row, share, subject),
         *_memory_moves(row, share, subject),
         *_read_ahead_move(row, subject),

@@ -17,6 +17,7 @@ from exitcost.core.setting_values import tunable
 from exitcost.core.settings import Settings, Value
 from exitcost.errors import ExitcostError
 from exitcost.host.gramine import Gramine
+from exitcost.manifests import fast_load
 from exitcost.manifests.additions import additions, copied_to
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.encrypted import EncryptedFiles, encrypted_folder
@@ -29,6 +30,7 @@ from exitcost.support.files import is_within
 from exitcost.support.sizes import MIB, format_size
 from exitcost.support.text import flatten, read_text
 from exitcost.tracing.footprint import Footprint
+from exitcost.user_manifests.fast_files import fast_files
 from exitcost.user_manifests.graphene import parse_manifest
 from exitcost.user_manifests.hardening import Hardening, harden, plan_hardening
 from exitcost.user_manifests.templates import expand_template
@@ -197,7 +199,8 @@ class UserManifest:
             trusted |= set(self.hardening.read)
             encrypted |= among(list(self.hardening.areas)) - trusted
         data = {path for path in trusted if is_within(path, self.path.parent)} - footprint.programs
-        return Protection.of(trusted, encrypted, data)
+        fast = settings.paths(keys.FAST_LOAD, self.directory)
+        return Protection.of(trusted, encrypted, data).without(fast)
 
     @property
     def arguments(self) -> list[str]:
@@ -237,8 +240,14 @@ class UserManifest:
         theirs = (
             settings.get(preload) or self._flat.get(preload) or self._flat.get(f"{preload}.value")
         )
-        env, place = {"LD_PRELOAD": theirs}, copied_to(export_to)
+        env: dict[str, object] = {"LD_PRELOAD": theirs}
+        place = copied_to(export_to)
         ours = additions(settings, self.directory, self.footprint, self.gramine, env, place)
+        fast = fast_files(settings, table, self.directory, self.footprint)
+        env = {**self.variables, **{k.removeprefix(keys.ENV): v for k, v in changes.items()}}
+        ours = ours.plus(
+            fast_load.fast_additions(fast, self.directory, None, self.gramine, env, place)
+        )
         changes |= {keys.ENV + name: value for name, value in ours.env.items()}
         mounts, trusted = list(ours.mounts), list(ours.trusted)
         if idle:
@@ -250,6 +259,9 @@ class UserManifest:
         listed = table.get("sgx", {}).get("trusted_files")
         if listed and settings.get(keys.TRIM_TRUSTED):
             table["sgx"]["trusted_files"] = trimmed(listed, self.directory, self.footprint)
+        if fast:
+            listed = table["sgx"]["trusted_files"]
+            table["sgx"]["trusted_files"] = fast_load.without_trust(listed, self.directory, fast)
         for mount in mounts:
             add(table, "fs.mounts", mount)
         for path in trusted:
