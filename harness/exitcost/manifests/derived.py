@@ -236,7 +236,7 @@ class DerivedManifest:
         if idle:
             code.append(program)
             runtime = sorted({*runtime, "ld-linux-x86-64.so.2", "libc.so.6"})
-        apart = self._allowed(plan, code, export_to)
+        apart = self._allowed(plan, [*code, *(file.host for file in fast)], export_to)
         allowed = [*apart.entries, *map(file_path, extra["allowed"])]
         # Gramine hashes a file as it mounts it, which is no part of an idle enclave's start.
         beneath = {} if idle else dict(apart.mounts)

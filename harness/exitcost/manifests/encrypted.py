@@ -103,23 +103,28 @@ class EncryptedFiles:
     def _command(self, action: str, source: object, target: object) -> list[str]:
         return [portable(self._tool), action, "-w", self._key, "-i", str(source), "-o", str(target)]
 
-    def _encrypt_variables(self, variables: Mapping[str, str]) -> None:
+    def _encrypt_bytes(self, content: bytes, target: Path, what: str) -> None:
         """The plain text goes to Gramine's tool through memory, and never to a disk."""
-        entries = "".join(f"{name}={value}\0" for name, value in variables.items())
-        with open(os.memfd_create("variables"), "wb") as plain:
-            plain.write(os.fsencode(f"{entries}\0"))
+        with open(os.memfd_create("plain"), "wb") as plain:
+            plain.write(content)
             plain.flush()
             check_output(
-                self._command("encrypt", "/proc/self/fd/0", self.folder / VARIABLES_FILE),
-                "Cannot encrypt the program's variables: {}. Check the Gramine installation.",
+                self._command("encrypt", "/proc/self/fd/0", target),
+                f"Cannot encrypt {what}: {{}}. Check the Gramine installation.",
                 stdin=plain,
             )
+
+    def _encrypt_variables(self, variables: Mapping[str, str]) -> None:
+        entries = "".join(f"{name}={value}\0" for name, value in variables.items())
+        content, target = os.fsencode(f"{entries}\0"), self.folder / VARIABLES_FILE
+        self._encrypt_bytes(content, target, "the program's variables")
 
     def _encrypt_for_fast_load(self, plain: Path) -> None:
         stem = fast_load.secret_stem(self.folder, str(plain))
         copy = Path(f"{stem}.data")
         if not copy.exists() or self._stamps.get(copy) != (stamp(plain), stamp(copy)):
-            fast_load_pack.encrypt(plain, stem, self._key, self._tool)
+            index = fast_load_pack.encrypt_copy(plain, copy)
+            self._encrypt_bytes(index, Path(f"{stem}.index"), "an index for fast_load")
             self._stamps[copy] = (stamp(plain), stamp(copy))
 
     def refresh(self) -> None:

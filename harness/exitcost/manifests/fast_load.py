@@ -29,6 +29,7 @@ from exitcost.support.cache import cached_folder
 from exitcost.support.elf import dynamic_linker
 from exitcost.support.files import C_SOURCES, digest, is_within, sha256_of_input
 from exitcost.support.process import capture
+from exitcost.support.roots import on_host
 from exitcost.support.text import flatten, parse_toml
 from exitcost.tracing.footprint import Footprint
 
@@ -70,6 +71,7 @@ class FastMounts:
 
 
 @cache
+@on_host()
 def _has_libcrypto() -> bool:
     if not (compiler := find_compiler()):
         return False

@@ -15,6 +15,7 @@ from pathlib import Path
 
 CHUNK = 4096
 PLAIN, SECRET = b"FLPLAIN1", b"FLSECRT1"
+_TOOL = "gramine-sgx-pf-crypt"
 _KEY_BYTES = 16
 _BLOCK = 256 * CHUNK
 
@@ -56,7 +57,7 @@ def encrypt_copy(file: Path, copy: Path) -> bytes:
     return _index(SECRET, key, written_blocks())
 
 
-def encrypt(file: Path, stem: str, key: str, tool: str = "gramine-sgx-pf-crypt") -> None:
+def _encrypt(file: Path, stem: str, key: str) -> None:
     """Write `stem`.data, and `stem`.index as one of Gramine's encrypted files under `key`.
 
     The plain index goes to Gramine's tool through memory, and never to a disk.
@@ -65,10 +66,9 @@ def encrypt(file: Path, stem: str, key: str, tool: str = "gramine-sgx-pf-crypt")
     with open(os.memfd_create("index"), "wb") as index:
         index.write(encrypt_copy(file, Path(f"{stem}.data")))
         index.flush()
-        source = f"/proc/{os.getpid()}/fd/{index.fileno()}"
-        command = [tool, "encrypt", "-w", key, "-i", source, "-o", f"{stem}.index"]
-        if subprocess.run(command, capture_output=True, check=False).returncode:
-            raise OSError(f"{tool} cannot write {stem}.index with the key {key}")
+        command = [_TOOL, "encrypt", "-w", key, "-i", "/proc/self/fd/0", "-o", f"{stem}.index"]
+        if subprocess.run(command, stdin=index, capture_output=True, check=False).returncode:
+            raise OSError(f"{_TOOL} cannot write {stem}.index with the key {key}")
 
 
 def _write_index(file: Path, index: Path) -> None:
@@ -98,7 +98,7 @@ def main() -> None:
         elif os.path.lexists(data := f"{given.stem}.data"):
             raise OSError(f"{data} exists already")
         else:
-            encrypt(given.file, given.stem, given.key)
+            _encrypt(given.file, given.stem, given.key)
     except ImportError:
         sys.exit("Encrypting needs Python's package cryptography. Install python3-cryptography.")
     except OSError as error:
