@@ -32,6 +32,7 @@ syscall = 100.0
 send = 1500.0
 [cost_us]
 transition = 10
+add_page = 4
 """
 FAMILY = """
 [families.{name}]
@@ -171,6 +172,7 @@ def test_a_size_that_meets_the_target_only_in_the_middle_of_its_range_is_not_rec
         (command(), "time<=0.4s", 1, ["missed"] * 3),
         (command(cores=2), "time<=0.4s", 3, ["missed", "missed", "not known"]),
         (command(cores=2), "time<=0.05s", 1, ["missed"] * 3),
+        (command(cores=2, counts={"pages_added": 250_000}), "time<=0.5s", 1, ["missed"] * 3),
         (service(), "throughput>=15000", 1, ["missed"] * 3),
         (service(threads=4), "throughput>=15000", 3, ["missed", "missed", "not known"]),
         (service(threads=4), "throughput>=35000", 1, ["missed"] * 3),

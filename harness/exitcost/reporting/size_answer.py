@@ -117,7 +117,7 @@ def _availability_phrase(family: Family, availability: Availability) -> str:
     elif family.closed:
         parts.append(f"closes to new subscriptions on {family.closed}")
     if not family.confirmed:
-        parts.append("is not confirmed to be still on sale")
+        parts.append("may no longer be on sale")
     if family.retires:
         parts.append(f"retires on {family.retires}")
     return ", and ".join(parts)
@@ -144,7 +144,7 @@ def _alternatives(choice: SizeChoice, lead: Candidate) -> list[str]:
     if cheapest and (prices := cheapest.size.price_list):
         paragraphs.append(
             f"Of the sizes that you priced, the cheapest that meets it is {cheapest.size.name}, "
-            f"at {cheapest.size.price:,g} {prices.unit} as of {prices.date}."
+            f"at {cheapest.size.price:,.10g} {prices.unit} as of {prices.date}."
         )
     return paragraphs
 

@@ -91,7 +91,7 @@ def sizes_table(choice: SizeChoice, *, every: bool) -> Table:
     if every:
         columns["availability"] = [each.availability for each in firsts]
         columns["price>"] = [
-            UNKNOWN if each.size.price is None else f"{each.size.price:,g}" for each in firsts
+            UNKNOWN if each.size.price is None else f"{each.size.price:,.10g}" for each in firsts
         ]
     table = Table(
         f"Sizes, smallest first, {evidence_of(choice)} [with the range]",

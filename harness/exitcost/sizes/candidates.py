@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from exitcost.analysis.summary import Summary
+from exitcost.model.costs import Part
 from exitcost.sizes.catalogue import Availability, MachineSize
 from exitcost.sizes.needs import ProgramNeeds
 from exitcost.verdicts.targets import PREDICTED, Judged, Target, Verdict
@@ -15,7 +16,8 @@ _PARALLEL = 1.1
 
 LOW_EPC = (
     "A size with low EPC cannot hold all the enclaves. Its figure is only a bound, since it "
-    "leaves out paging, which can cost many times more."
+    "leaves out paging, which can cost many times more. With a smaller --enclave-size, or with "
+    "`--set sgx.edmm_enable=true`, the program may need less."
 )
 NO_CORE_LEFT = (
     "Exitless needs a core for each RPC thread and one more for the program. On a size with "
@@ -88,7 +90,12 @@ def _most_gain(size: MachineSize, row: Summary, needs: ProgramNeeds) -> float:
     elif needs.cores_used > _PARALLEL:
         workers = math.inf
     capacity = size.cores * (_HYPERTHREADS if size.capacity.vcpus > size.cores else 1)
-    return max(1, min(workers, capacity) / min(needs.cores_given, size.cores))
+    gain = max(1, min(workers, capacity) / min(needs.cores_given, size.cores))
+    if not row.predicted:
+        return gain
+    # One core builds the first enclave, however many there are.
+    serial = row.predicted.parts[Part.STARTUP] / row.predicted.slowdown
+    return 1 / (serial + (1 - serial) / gain)
 
 
 def _could_be_met(target: Target, judged: Judged, gain: float) -> bool:
