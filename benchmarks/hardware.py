@@ -22,6 +22,7 @@ def _cells(each: RowScore) -> list[str]:
         f"{each.value:.3g} [{each.low:.3g}, {each.high:.3g}]",
         f"{each.error:+.0%}",
         "yes" if each.inside else "no",
+        case.unknown,
     ]
 
 
@@ -58,7 +59,7 @@ def main(rows: list[str], out: Path, offline: bool, ready: list[tuple[str, Path]
         if chosen := [each for each in scores if each.case.use == use]:
             notes.append(f"{use.capitalize()}: {verdict(chosen)}")
     headings = ["Row", "machine", "use", "measured (published)>", "predicted (emulated)>"]
-    show([*headings, "error>", "inside"], list(map(_cells, scores)), *notes)
+    show([*headings, "error>", "inside", "not known"], list(map(_cells, scores)), *notes)
     if scores:
         plot(scores, out / "scorecard.png")
         print(f"The plot is {out / 'scorecard.png'}.")

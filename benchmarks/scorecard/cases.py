@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 from exitcost.core.frozen import FrozenModel
 from exitcost.core.settings import Value
 from exitcost.model.machine_profile import MachineProfile, load_machine_profile
+from exitcost.model.setup import Setup
 from exitcost.support.sizes import parse_size
 from exitcost.workloads.catalog import load_workload
 from exitcost.workloads.model import Knob, Workload
@@ -33,6 +34,10 @@ class PublishedRun(FrozenModel):
     knobs: dict[str, Knob] = {}
     settings: dict[str, Value] = {}
     epc: str | None = None
+    setup: Setup = Setup()
+    """The published cores, client and network. The rerun has one core each for server and client."""
+    unknown: str = ""
+    """What the source leaves open about its set-up."""
     less: dict[str, Knob] | None = None
     """If only the work was published: the knobs of a run that does all but the work."""
     runs: int = 3
@@ -43,9 +48,10 @@ class PublishedRun(FrozenModel):
         return load_workload(path if path.exists() else str(self.program))
 
     def profile(self) -> MachineProfile:
-        """As it is today, with the EPC of the published machine."""
+        """As it is today, with the EPC and the set-up of the published machine."""
         profile = load_machine_profile(self.machine)
-        return profile.model_copy(update={"epc_size": parse_size(self.epc or profile.epc_size)})
+        epc_size = parse_size(self.epc or profile.epc_size)
+        return profile.model_copy(update={"epc_size": epc_size, "setup": self.setup})
 
 
 def load_cases() -> list[PublishedRun]:

@@ -8,6 +8,7 @@ from statistics import median
 from benchmarks.scorecard.cases import PublishedRun
 from benchmarks.scorecard.rerun import FINISHED, folders
 from exitcost.analysis.summaries import summarise
+from exitcost.model.costs import Part, Parts
 from exitcost.model.prediction import Prediction
 from exitcost.results.runs import RunRecord
 from exitcost.results.store import stored_records
@@ -45,15 +46,25 @@ def prediction(case: PublishedRun, folder: Path) -> Prediction:
     return [row.predicted for row in rows if row.predicted][-1]
 
 
+def _seconds_beyond(whole: Prediction, less: Sequence[Prediction]) -> Parts:
+    """Take the idle run off, part by part. More work makes no part shorter, so only noise can."""
+    parts = {}
+    for part, share in whole.parts.items():
+        idle_s = sum(each.parts[part] * each.native_s for each in less)
+        parts[part] = max(0, share * whole.native_s - idle_s)
+    return parts
+
+
 def score(case: PublishedRun, out: Path) -> RowScore | None:
     """None if its runs are not there. Where a run is taken off, the range keeps its proportions."""
     places = folders(case, out)
     if not all((place / FINISHED).exists() for place in places):
         return None
     whole, *less = (prediction(case, place) for place in places)
-    time_s = whole.time_s - sum(each.time_s for each in less)
+    parts = _seconds_beyond(whole, less)
+    time_s = sum(parts.values())
     if case.unit == "x":
-        value = time_s / (whole.native_s - sum(each.native_s for each in less))
+        value = time_s / parts[Part.NATIVE]
         low, high = (end / whole.slowdown for end in whole.range)
     else:
         value = time_s if case.unit == "s" else 1e6 * time_s / int(case.knobs["n"])

@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 )
 
 func must[T any](value T, err error) T {
@@ -17,6 +18,12 @@ func must[T any](value T, err error) T {
 		panic(err)
 	}
 	return value
+}
+
+// The published program times each slow operation alone, so its time includes one read of the clock.
+func timed(operation func()) func() {
+	began := time.Now()
+	return func() { operation(); _ = time.Since(began) }
 }
 
 func operation(test string) func() {
@@ -39,11 +46,11 @@ func operation(test string) func() {
 			}
 		}()
 		peer := must(net.Dial("tcp4", listener.Addr().String()))
-		return func() { must(peer.Write(message)); must(io.ReadFull(peer, message)) }
+		return timed(func() { must(peer.Write(message)); must(io.ReadFull(peer, message)) })
 	case "ecdsa":
 		key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 		signature := must(ecdsa.SignASN1(rand.Reader, key, message[:32]))
-		return func() { ecdsa.VerifyASN1(&key.PublicKey, message[:32], signature) }
+		return timed(func() { ecdsa.VerifyASN1(&key.PublicKey, message[:32], signature) })
 	}
 	panic("no such test")
 }
