@@ -18,6 +18,8 @@ def assert_holds(new, old, where):
     if isinstance(old, dict):
         for key, value in old.items():
             assert_holds(new[key], value, f"{where}.{key}")
+    elif isinstance(old, list) and any(isinstance(each, float) for each in old):
+        assert new == pytest.approx(old), where
     else:
         assert new == (pytest.approx(old) if isinstance(old, float) else old), where
 

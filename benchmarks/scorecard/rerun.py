@@ -46,7 +46,8 @@ def rerun(case: PublishedRun, out: Path, ready: Path | None) -> str | None:
         workload = (load_workload(ready) if ready else case.workload()).with_knobs(knobs)
         variants = [Variant(Mode.SGX, checked_settings(case.settings))]
         job = Job(workload=workload, variants=variants, runs=case.runs, startup=False)
-        (row,) = run_job(job, Options(folder, _hurried(case.profile()), "emulator"))
+        # A recorded run would only divide the predicted time among its parts.
+        (row,) = run_job(job, Options(folder, _hurried(case.profile()), "emulator", counts=False))
         if not row.ok:
             return row.cause
         (folder / FINISHED).touch()

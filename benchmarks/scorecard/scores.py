@@ -66,6 +66,7 @@ def score(case: PublishedRun, out: Path) -> RowScore | None:
     if case.unit == "x":
         value = time_s / parts[Part.NATIVE]
         low, high = (end / whole.slowdown for end in whole.range)
+        low = max(low, 1 / value)  # as in any prediction, the range never goes below 1x
     else:
         value = time_s if case.unit == "s" else 1e6 * time_s / int(case.knobs["n"])
         low, high = (end / whole.time_s for end in whole.time_range_s)

@@ -29,6 +29,7 @@ class Observations:
     def __init__(self) -> None:
         self.runs: dict[int, Usage] = {}
         self._without_bypass: dict[int, Usage] = {}
+        self.overlaps_s: list[float] = []
         self._busy: list[float] = []
         self._speeds: list[HostSpeed] = []
         self._memory: list[MemorySample] | None = None
@@ -44,6 +45,8 @@ class Observations:
         if run.kind == RunKind.RUN:
             self.runs[run.round] = outcome.usage
             self._busy.append(outcome.busy)
+            if outcome.cpu_s and outcome.wall_s:
+                self.overlaps_s.append((outcome.cpu_s - outcome.wall_s) / outcome.usage.requests)
         elif run.kind == RunKind.STORE_BYPASS:
             self._without_bypass[run.round] = outcome.usage
 
@@ -70,6 +73,7 @@ def with_prediction(row: Summary, own: Observations, native: Observations) -> Su
         row.facts.for_requests(requests),
         requests or 1,
         row.sampled,
+        middle(own.overlaps_s) or 0,
     )
     return row.model_copy(update={"predicted": predict(enclave, baseline, row.profile)})
 

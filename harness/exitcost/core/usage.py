@@ -31,6 +31,8 @@ class HostSpeed(FrozenModel):
     store_bypass_problem: str | None = None
     stretch: float = 1
     """Wall time divided by CPU time. Other work or a hidden quota raises it above 1."""
+    undisturbed: bool = False
+    """Whether `native_ns` is from the fastest moments. Older results hold typical ones."""
 
 
 class Cpu(FrozenModel):
@@ -46,6 +48,9 @@ class Cpu(FrozenModel):
 
     def __sub__(self, other: "Cpu") -> "Cpu":
         return self.of(self.user - other.user, self.kernel - other.kernel)
+
+    def __mul__(self, factor: float) -> "Cpu":
+        return Cpu(user=self.user * factor, kernel=self.kernel * factor)
 
     @property
     def total(self) -> float:
@@ -66,6 +71,9 @@ class Usage(FrozenModel):
     """How often a server waited and was woken."""
     throttled_s: float = 0
     """How long a CPU quota held the program back, summed over cores."""
+    pace_ns: float | None = None
+    """The time of the compute probe on the program's cores during this run, if it was sampled."""
+    client_pace_ns: float | None = None
 
 
 class Visits(FrozenModel):

@@ -45,6 +45,8 @@ class Launch:
     cpus: frozenset[int] | None = None
     watch: Watch = nullcontext
     """Is given the program's processes, and stays open for as long as the program is timed."""
+    client_watch: Watch = nullcontext
+    """Does the same for the processes of a server's client."""
     patience_s: float | None = None
     """The run hangs if all its threads, and all those `beside` it, sleep for this long."""
     beside: Members = list

@@ -78,11 +78,16 @@ class Rounds:
                 ProvisionalRows(rows=rows, done=done, rounds=self._count, left_s=left_s)
             )
 
+    def _run(self, variant: Variant) -> Outcome:
+        if self._sensitivity:
+            return self._sensitivity.paced_run(variant)
+        return self._runner.run(variant)
+
     def _turn(self, each: RunPlan, number: int) -> None:
         writer, wrong = self._writer, self._wrong
         if not writer.has(each, RunKind.RUN, number):
             began = time.monotonic()
-            outcome = self._failed.pop(each.variant, None) or self._runner.run(each.variant)
+            outcome = self._failed.pop(each.variant, None) or self._run(each.variant)
             if not outcome.failure:
                 self._durations.learn(each, time.monotonic() - began)
             writer.add(each, RunKind.RUN, number, outcome)

@@ -8,12 +8,14 @@ from exitcost.core.usage import CACHED
 from exitcost.experiments.planning import RunPlan
 from exitcost.experiments.writer import RunWriter
 from exitcost.host.memory_watch import MemoryWatch, small_pages
+from exitcost.host.pace import RunPace
 from exitcost.host.speculation import store_bypass_disabled, store_bypass_problem
 from exitcost.host.speed import measure_speed
 from exitcost.results.runs import Outcome
+from exitcost.running.launcher import Variant
 from exitcost.running.runner import Runner
 
-_BUDGET, _PROBES_S = 0.25, 0.15
+_BUDGET, _PROBES_S = 0.25, 0.07
 _REPEATED_IN_ROUNDS = {RunKind.SPEED: 10, RunKind.STORE_BYPASS: 10, RunKind.MEMORY: 1}
 
 
@@ -32,9 +34,16 @@ class Sensitivity:
         if (facts := native.configuration.facts).memory > CACHED or not facts.traced:
             self._kinds[RunKind.MEMORY] = self._sampling_memory
 
+    def paced_run(self, variant: Variant) -> Outcome:
+        """Make a timed run, and note how fast its cores were meanwhile."""
+        pace = RunPace()
+        outcome = self._runner.run(variant, pace=pace)
+        return outcome.model_copy(update={"usage": pace.added_to(outcome.usage)})
+
     def _without_bypass(self) -> Outcome:
+        pace = RunPace()
         with store_bypass_disabled():
-            return Outcome(usage=self._runner.observe())
+            return Outcome(usage=pace.added_to(self._runner.observe(pace.program)))
 
     def _sampling_memory(self) -> Outcome:
         watch = MemoryWatch()
@@ -46,7 +55,8 @@ class Sensitivity:
         return _BUDGET * (time.monotonic() - self._began - self._spent_s) - self._spent_s
 
     def _affordable(self, kind: RunKind) -> bool:
-        return self._took_s.get(kind, 0) <= self._room_s()
+        """The probes are short, and need many chances to find the host undisturbed."""
+        return kind == RunKind.SPEED or self._took_s.get(kind, 0) <= self._room_s()
 
     def left_s(self, rounds: range, native_s: float, others_s: float) -> float:
         """Estimate the seconds that this adds to the rounds, whose own runs take `others_s`."""
@@ -61,10 +71,7 @@ class Sensitivity:
 
     def after_round(self, number: int, resumed: bool) -> None:
         """Make the runs that are due. A `resumed` round is one that the store had already."""
-        kinds = list(self._kinds)
-        if number % 2 == 1:  # so that the same kind does not always use up the time
-            kinds.reverse()
-        for kind in kinds:
+        for kind in self._kinds:
             again = number < _REPEATED_IN_ROUNDS[kind] and not resumed and self._affordable(kind)
             if (again or number == 0) and not self._writer.has(self._native, kind, number):
                 began = time.monotonic()

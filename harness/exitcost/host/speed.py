@@ -44,7 +44,7 @@ def _unthrottled_clock() -> float:
 
 
 def measure_speed() -> HostSpeed:
-    """Run the probes, which takes about 0.15 s."""
+    """Run the probes, which takes about 0.07 s."""
     problem = store_bypass_problem()
     built, wall, cpu = probes(), _unthrottled_clock(), time.thread_time()
 
@@ -55,13 +55,16 @@ def measure_speed() -> HostSpeed:
 
     if not built:
         return HostSpeed(store_bypass_problem=problem, stretch=stretch())
-    steps = {"compute": 3_000_000, "syscall": 5000, "send": 1000}
+    steps = {"compute": 1_000_000, "syscall": 2000, "send": 1000}
     slices = [{name: probe(name, n) for name, n in steps.items()} for _ in range(_SLICES)]
+    # Other tenants only slow a slice down, but a slip of the CPU's clock can make one look fast.
+    second_fastest = {name: sorted(each[name] for each in slices)[1] for name in steps}
     return HostSpeed(
         native_ns=Speeds.model_validate(
-            {name: round(median(each[name] for each in slices), 3) or None for name in steps}
+            {name: round(step_ns, 3) or None for name, step_ns in second_fastest.items()}
         ),
         store_bypass=None if problem else round(median(_store_bypass() for _ in slices), 2),
         store_bypass_problem=problem,
         stretch=stretch(),
+        undisturbed=True,
     )

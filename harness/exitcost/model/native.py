@@ -1,12 +1,14 @@
 """Works out what a native run on this host would take on the target machine."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean, median
+from statistics import median
 
 from exitcost.core.counts import Facts
 from exitcost.core.usage import Cpu, HostSpeed, Speeds, Usage
 from exitcost.model.setup import Setup
+from exitcost.model.steady import host_speeds
 
 _WAKE_S, _SLOW_WAKE_S = 5e-6, 100e-6
 """Waking a thread on the target, which is assumed, and the most that it may take here."""
@@ -25,20 +27,16 @@ class Scale:
 
     @classmethod
     def of(cls, host: Sequence[HostSpeed], target: Speeds) -> "Scale | None":
-        """Return None if the host was not probed.
-
-        It takes means, as a shared core has two speeds.
-        """
-        if not (probed := [each.native_ns for each in host if each.native_ns]):
+        """Return None if the host was not probed."""
+        if not (here := host_speeds(host)):
             return None
-        compute, entry = [each.compute for each in probed], fmean(p.syscall for p in probed)
-        sends = [each.send - each.syscall for each in probed if each.send]
-        user = target.compute / fmean(compute)
-        work = (target.send or 0) - target.syscall
+        compute = [each.native_ns.compute for each in host if each.native_ns]
+        user = target.compute / here.compute
+        work_there, work_here = ((each.send or 0) - each.syscall for each in (target, here))
         return cls(
             user=user,
-            kernel=work / fmean(sends) if work > 0 and sends and min(sends) > 0 else user,
-            entry_s=(entry / 1e9, target.syscall / 1e9),
+            kernel=work_there / work_here if work_there > 0 and work_here > 0 else user,
+            entry_s=(here.syscall / 1e9, target.syscall / 1e9),
             spread=(max(compute) / min(compute)) ** (0.5 / len(compute) ** 0.5),
         )
 
@@ -64,16 +62,24 @@ class NativeRun:
     in_flight: float = 1
     client_cores: float = 1
     setup: Setup = field(default_factory=Setup)
+    cores_in_enclave: float = 1
+    """Threads that take turns natively may overlap once each of their calls takes longer."""
 
     @property
     def usable_cores(self) -> float:
         """The cores that one copy of the program keeps busy on the target."""
-        return min(self.cores, self.setup.cores or self.cores)
+        return min(self.cores, self.setup.cores or math.inf)
+
+    @property
+    def cores_for_added(self) -> float:
+        """The cores that share the work which the enclave adds."""
+        return min(max(self.cores, self.cores_in_enclave), self.setup.cores or math.inf)
 
     def seconds(self, added_cpu_s: float = 0, added_serial_s: float = 0) -> float:
         """Return the wall time. For a server, whatever is the tightest limit sets it."""
         setup, work_s = self.setup, self.cpu.total + added_cpu_s
-        program_s, link_s = work_s / self.usable_cores + added_serial_s, setup.link_us / 1e6
+        added_s = added_cpu_s / self.cores_for_added + added_serial_s
+        program_s, link_s = self.cpu.total / self.usable_cores + added_s, setup.link_us / 1e6
         round_trip_s = program_s + self.client_s + self.wake_s + link_s
         limits = [program_s / setup.workers, link_s, round_trip_s / self.in_flight]
         if setup.client == "local":
@@ -115,14 +121,15 @@ def _typical(runs: Sequence[Usage]) -> Usage:
 
 def native_run(
     runs: Sequence[Usage],
+    steadied: Sequence[Usage],
     facts: Facts,
     syscalls: float,
     scale: Scale,
     setup: Setup,
     stretch: float,
 ) -> NativeRun:
-    """Convert runs by their CPU times. Wall time only tells the overlap and the idle time."""
-    here = _typical(list(map(_unthrottled, runs)))
+    """Convert runs by their `steadied` CPU times. Wall time only tells overlap and idle time."""
+    here, steady = _typical(list(map(_unthrottled, runs))), _typical(steadied)
     sleeps = median(run.sleeps / run.requests for run in runs)
     wall = here.wall_s / stretch or 1e-9
     busy = here.program.total + here.client.total
@@ -131,10 +138,10 @@ def native_run(
     idle = here.wall_s - busy * stretch**2 - 2 * sleeps * _SLOW_WAKE_S * stretch
     client_cores = max(1, here.client.total / wall)
     return NativeRun(
-        cpu=scale.cpu(here.program, syscalls),
+        cpu=scale.cpu(steady.program, syscalls),
         cores=min(max(1, here.program.total / wall), max(1, facts.threads) + facts.forks),
         idle_s=max(0, idle),
-        client_s=scale.cpu(here.client).total / client_cores,
+        client_s=scale.cpu(steady.client).total / client_cores,
         wake_s=2 * sleeps * _WAKE_S,
         in_flight=in_flight,
         client_cores=client_cores,

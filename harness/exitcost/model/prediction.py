@@ -16,6 +16,7 @@ from exitcost.model.costs import Part, Parts, gramine_seconds, sgx_seconds
 from exitcost.model.enclave_code import Amount, noise_of
 from exitcost.model.machine_profile import DEFAULT_PROFILE, MachineProfile, load_machine_profile
 from exitcost.model.native import NativeRun, Scale, native_run
+from exitcost.model.steady import steadied
 
 BUSY_SHARE = 0.3
 """If other programs take this share of the CPUs, times are in doubt."""
@@ -97,6 +98,8 @@ class Enclave:
     requests: int = 1
     sampled: Mapping[Part, float] | None = None
     """Its breakdown, if that rests on a recorded run."""
+    overlap_s: float = 0
+    """The CPU time of a request beyond its wall time, in which several threads ran at once."""
 
 
 @cache
@@ -175,6 +178,18 @@ def _priced(enclave: Enclave, target: MachineProfile) -> dict[Part, Amount]:
         for part, seconds in sgx_seconds(enclave.counts, enclave.facts, target.cost_us).items()
         if seconds
     }
+
+
+def _cores_in_enclave(enclave: Enclave, priced: Mapping[Part, Amount]) -> float:
+    """Return the cores that the emulated run kept busy once it was built.
+
+    The overlap says nothing of that if Exitless threads spin, or children are built meanwhile.
+    """
+    if enclave.overlap_s <= 0 or enclave.settings.rpc_threads or enclave.facts.forks:
+        return 1
+    work_s = median(run.program.total / run.requests for run in enclave.runs.values())
+    work_s += sum(each.value for each in priced.values())
+    return work_s / max(work_s - enclave.overlap_s, work_s / max(1, enclave.facts.threads))
 
 
 def _memory(facts: Facts, baseline: Baseline, target: MachineProfile) -> Amount:
@@ -270,17 +285,24 @@ def _notes(enclave: Enclave, target: MachineProfile, probed: bool, crowded: bool
 
 def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Prediction:
     """Predict a row for the target machine. This is pure arithmetic on what was stored."""
-    facts, runs = enclave.facts, list(baseline.runs.values())
+    facts, as_timed = enclave.facts, list(baseline.runs.values())
+    enclave = replace(enclave, runs=steadied(enclave.runs, baseline.speeds))
+    baseline = replace(
+        baseline,
+        runs=steadied(baseline.runs, baseline.speeds),
+        without_bypass=steadied(baseline.without_bypass, baseline.speeds),
+    )
     speeds = target.native_ns or _reference().native_ns
     assert speeds
     probed = Scale.of(baseline.speeds, speeds)
     scale, stretch = probed or Scale(), baseline.stretch
     syscalls = facts.syscalls / enclave.requests
-    stretched = partial(native_run, runs, facts, syscalls, scale, target.setup)
-    native = stretched(stretch)
+    steady = list(baseline.runs.values())
+    stretched = partial(native_run, as_timed, steady, facts, syscalls, scale, target.setup)
 
     gramine, priced = _gramine(enclave, baseline), _priced(enclave, target)
     building = {part: priced.pop(part) for part in _SERIAL if part in priced}
+    native = replace(stretched(stretch), cores_in_enclave=_cores_in_enclave(enclave, priced))
     paging = _unseen_paging(enclave, baseline, target) * (native.cpu.user / scale.user)
     unseen = [{Part.PAGING: paging}, {Part.TRANSITIONS: _unseen_clock(enclave, target)}]
     fixed: list[Term] = [building, *unseen, *({p: a} for p, a in priced.items())]
@@ -311,7 +333,7 @@ def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Pre
 
     # The model only ever adds to the native time, so no error in it can make an enclave faster.
     low, high = around([_seconds(each, added) / each.seconds() for each in natives], fixed_share)
-    weights = {p: s if p in _SERIAL else s / native.usable_cores for p, s in added.items()}
+    weights = {p: s if p in _SERIAL else s / native.cores_for_added for p, s in added.items()}
     each_second = (slowdown - 1) / (sum(weights.values()) or 1)
     own = [amount.note for term in terms for amount in term.values() if amount.note]
     return Prediction(

@@ -22,6 +22,7 @@ from exitcost.diagnosis.suspects import read_suspects
 from exitcost.emulation.counts import counter_warnings, read_counters, summarise_counters
 from exitcost.execution.command import Execution, Launch, Watch, failure_log
 from exitcost.host.machine import BusyMeter
+from exitcost.host.pace import RunPace
 from exitcost.manifests.encrypted import EncryptedFiles
 from exitcost.manifests.sizing import stack_hazard
 from exitcost.model.startup import startup_seconds
@@ -124,6 +125,7 @@ class Runner:
         *,
         gramine_stats: bool = False,
         sampler: MakeSampler | None = None,
+        pace: RunPace | None = None,
     ) -> Outcome:
         """Time, judge and count one run. With `gramine_stats`, the counts are Gramine's own."""
         if gramine_stats:
@@ -137,6 +139,8 @@ class Runner:
             return Outcome(failure=refusal.failure)
         patience_s, meter = None if native else reference.patience_s, BusyMeter()
         launch = replace(launch, patience_s=patience_s, dumps_stats=gramine_stats)
+        if pace:
+            launch = replace(launch, watch=pace.program, client_watch=pace.client)
         sampling = sampler(launch, folder) if sampler else None
         launch = sampling.launch if sampling else launch
         run = self.program.executor.run(launch, folder, self._encrypted_files(settings))

@@ -84,7 +84,8 @@ class ServerLoad:
         probe = dump if launch.dumps_stats else launch.probe
         before, cpu_before, sleeps = probe(), Cpu.of(*tree.cpu_times()), tree.sleeps()
         with launch.watch(tree.members):
-            client = run_command(load, staged.client_directory, folder, "client")
+            watched = replace(load, watch=launch.client_watch)
+            client = run_command(watched, staged.client_directory, folder, "client")
         steps = {"client": client}
         result.window, result.elapsed_s = (before, probe()), client.elapsed_s
         if timing := client.timing:
