@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,17 @@ from exitcost.model.machine_profile import (
 from exitcost.support.sizes import GIB, MIB
 from exitcost.verdicts.targets import Target
 from helpers import exitcost, write
-from records import MACHINE, extra_runs, printed_for, runs, save, summaries, template, usage
+from records import (
+    MACHINE,
+    TARGET,
+    extra_runs,
+    printed_for,
+    runs,
+    save,
+    summaries,
+    template,
+    usage,
+)
 
 COUNTS = {"eenter": 50_000, "eexit": 50_000, "aex_by_cause": {"timer": 0}}
 
@@ -214,6 +225,92 @@ def server(in_flight):
 @pytest.mark.parametrize(("in_flight", "slowdown"), [(1, 1.5), (50, 2)])
 def test_a_client_overlaps_its_server_only_with_several_requests_in_flight(in_flight, slowdown):
     assert summaries(*server(in_flight))[1].predicted.slowdown == approx(slowdown)
+
+
+@pytest.mark.parametrize(
+    ("in_flight", "setup", "native_us", "sgx_us"),
+    [
+        (50, {}, 10, 20),
+        (50, {"cores": 64}, 10, 20),
+        (50, {"cores": 1}, 20, 30),
+        (50, {"cores": 1, "client": "remote"}, 10, 20),
+        (50, {"workers": 4}, 10, 10),
+        (50, {"workers": 4, "client": "remote"}, 2.5, 5),
+        (50, {"workers": 4, "client_threads": 4, "cores": 4}, 5, 7.5),
+        (50, {"client": "remote", "link_us": 16}, 16, 20),
+        (1, {"workers": 4, "client": "remote", "link_us": 5}, 25, 35),
+    ],
+)
+def test_the_tightest_limit_of_a_setup_sets_a_requests_time(in_flight, setup, native_us, sgx_us):
+    native, sgx, extra = server(in_flight)
+    sgx = (run | {"profile": MACHINE | {"setup": setup}} for run in sgx)
+    found = summaries(native, sgx, extra)[1].predicted
+    assert (found.native_s * 1e6, found.time_s * 1e6) == approx((native_us, sgx_us))
+    assert sum(found.parts.values()) == approx(found.slowdown)
+
+
+@pytest.mark.parametrize(("cores", "used"), [(1, 1), (2, 2), (16, 2)])
+def test_a_command_loses_from_fewer_cores_and_gains_nothing_from_more(cores, used):
+    profile = MACHINE | {"setup": {"cores": cores, "workers": 8, "link_us": 1e6}}
+    sgx = {"facts": {"threads": 8}, "profile": profile}
+    found = predicted(native={"usage": usage(0.5, 1)}, sgx=sgx)
+    assert (found.cores, found.native_s, found.slowdown) == approx((used, 1 / used, 1.7))
+
+
+@pytest.mark.parametrize(
+    ("facts", "added"),
+    [({"threads": 4}, 0.35), ({"threads": 1}, 0.7), ({"threads": 4, "forks": 1}, 0.7)],
+)
+def test_added_work_is_shared_by_threads_that_overlap_only_in_the_enclave(facts, added):
+    """The emulated run did its 1.7 s of work in 0.85 s."""
+    found = predicted(sgx={"wall_s": 0.85, "cpu_s": 1.7, "facts": facts})
+    assert found.slowdown == approx(1 + added)
+
+
+def on_a_shared_core(slowness, probes, exponent=1, sampled=True):
+    """Predict stored_runs(bypass=1.4) on a host whose speed differs from each run to the next."""
+
+    def disturbed(group, shift):
+        for run, slower in zip(group, cycle(slowness[shift:] + slowness[:shift])):
+            user_s = run["usage"]["program"]["user"] * slower**exponent
+            pace_ns = TARGET["compute"] * slower if sampled else None
+            yield run | {"usage": usage(user_s, user_s, pace_ns=pace_ns)}
+
+    native, sgx, _ = stored_runs()
+    without_bypass = runs("native", [None] * 5, kind="store_bypass", usage=usage(1.4, 1.4))
+    probed = [
+        run
+        for slower in probes
+        for run in extra_runs(slower=slower, undisturbed=True)
+        if run["kind"] == "speed"
+    ]
+    groups = (disturbed(group, n) for n, group in enumerate([native, sgx, without_bypass]))
+    return summaries(*groups, probed)[1].predicted
+
+
+@pytest.mark.parametrize("probes", [[1], [1.4], [1.4, 1, 1.3]])
+@pytest.mark.parametrize("slowness", [[1.4], [1, 1.4, 1.3], [1.1, 1, 1]])
+def test_a_prediction_does_not_depend_on_when_the_host_was_slow(slowness, probes):
+    found = on_a_shared_core(slowness, probes)
+    assert (found.slowdown, found.native_s) == approx((2.1, 1))
+
+
+def test_a_program_that_suffers_more_than_the_probe_is_steadied_as_well():
+    assert on_a_shared_core([1, 1.4, 1.3], [1], exponent=2).native_s == approx(1, rel=0.02)
+
+
+def test_runs_too_short_to_sample_pair_the_fastest_with_the_fastest_probe():
+    found = on_a_shared_core([1.4, 1.3, 1, 1.4], [1.4, 1, 1.4], sampled=False)
+    assert (found.slowdown, found.native_s) == approx((2.1, 1))
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("cores = 0", "cores"), ('client = "far"', "'local' or 'remote'"), ("core = 2", "core")],
+)
+def test_a_bad_setup_is_refused_with_its_line(line, words):
+    with pytest.raises(ExitcostError, match=f"line 3.*{words}"):
+        load_machine_profile(write("bad.toml", f'like = "icelake"\n[setup]\n{line}'))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The extra runs of a prediction, on real programs. No test here asserts a speed."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from exitcost.host import page_visits, speculation, stepping
+from exitcost.host import pace, page_visits, speculation, stepping
 from exitcost.host.memory_watch import MemoryWatch, small_pages
 from exitcost.host.speculation import store_bypass_disabled, store_bypass_problem
+from exitcost.host.speed import probe
 from exitcost.support.sizes import MIB
 from exitcost.tracing.strace import strace_problem
 from helpers import ROOT, answer, eventually, exitcost, refusal, rows_by_mode, stored, write
@@ -73,6 +75,27 @@ def test_scattered_accesses_are_told_from_a_scan(pattern, monkeypatch):
     seen = [each for each in watch.samples if each.visits]
     assert sum(each.visits.scattered == (pattern == "random") for each in seen) > len(seen) / 2
     assert 8 * MIB < max(each.working_set for each in seen) < 70 * MIB
+
+
+@pytest.mark.needs("cc")
+def test_the_pace_is_sampled_on_the_core_of_a_program_that_runs(monkeypatch):
+    allowed, probed_on = os.sched_getaffinity(0), []
+
+    def noting_the_core(*arguments):
+        probed_on.append(os.sched_getaffinity(0))
+        return probe(*arguments)
+
+    monkeypatch.setattr(pace, "probe", noting_the_core)
+    watch = pace.PaceWatch()
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as child:
+        try:
+            os.sched_setaffinity(child.pid, {max(allowed)})
+            with watch(lambda: [psutil.Process(child.pid)]):
+                eventually(lambda: len(probed_on) >= 3)
+        finally:
+            child.kill()
+    assert watch.pace_ns > 0 and probed_on[-1] == {max(allowed)}
+    assert os.sched_getaffinity(0) == allowed
 
 
 def test_counters_count_another_processs_events():
@@ -139,4 +162,5 @@ def test_user_time_has_gramines_children_and_not_the_emulators_spinning():
     knobs = ["--set", "test=fork", "--set", "n=2", "--enclave-size", "64M", "--profile", slow]
     rows_by_mode("probe", "--mode", "sgx", "--sgx", "emulator", "--out", "out", *knobs)
     (run,) = (r for r in stored("out") if (r["mode"], r["kind"]) == ("sgx", "run"))
+    assert run["usage"]["pace_ns"] > 0
     assert 0 < run["usage"]["program"]["user"] < run["cpu_s"] / 2

@@ -35,7 +35,7 @@ class PublishedRun(FrozenModel):
     settings: dict[str, Value] = {}
     epc: str | None = None
     setup: Setup = Setup()
-    """The published cores, client and network. The rerun has one core each for server and client."""
+    """The published cores, client and network. A rerun has one worker and one client thread."""
     unknown: str = ""
     """What the source leaves open about its set-up."""
     less: dict[str, Knob] | None = None
