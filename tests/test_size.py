@@ -277,6 +277,9 @@ def test_a_closed_size_is_recommended_only_with_the_smallest_open_one():
     said = " ".join(in_lab(command(), "time<=60s", text=text)["answer"])
     assert "old-1 has been closed to new subscriptions since 2020-01-01" in said
     assert "The smallest that is not closed is new-1" in said
+    text += family("maybe", more="confirmed = false")
+    said = " ".join(in_lab(command(), "time<=60s", text=text)["answer"])
+    assert "maybe-1 may no longer be on sale" in said and "known to be open is new-1" in said
 
 
 def test_a_retired_size_is_never_recommended():

@@ -82,7 +82,8 @@ def _show(terminal: "Terminal", choice: "SizeChoice", arguments: Arguments, out:
     if any(row.ok for row in choice.rows):
         terminal.table(sizes_table(choice, every=arguments.verbose))
         terminal.points(choice_notes(choice))
-    terminal.points([*caveats(choice.rows), *warnings([choice.native, *choice.rows])], "yellow")
+    rows = [choice.native, *(each.row for each in choice.candidates)]
+    terminal.points([*caveats(rows), *warnings(rows)], "yellow")
     if arguments.verbose:
         terminal.points(source_notes(choice))
     more = "" if arguments.verbose else " --verbose lists every size, with sources."

@@ -61,7 +61,7 @@ def run_job(job: Job, options: Options) -> list[Summary]:
             raise ExitcostError(
                 "Hardware measures only itself. Give one profile, or --sgx emulator."
             )
-        if options.sgx == "auto" and not hardware_problem():
+        if options.sgx == "auto" and not hardware_problem() and find_gramine():
             options = replace(options, sgx="emulator")
     try:
         with open_bench(

@@ -225,7 +225,8 @@ def _smallest_size(enclave: Enclave, target: MachineProfile) -> str | None:
     """Name the smallest cloud size whose EPC holds the enclave, or at least the memory in use."""
     facts, settings = enclave.facts, enclave.settings
     used = min(settings.enclave_size, facts.memory - facts.reserved)
-    built = (used if settings.edmm else settings.enclave_size) * (2 if facts.forks else 1)
+    enclaves = facts.processes or (2 if facts.forks else 1)
+    built = (used if settings.edmm else settings.enclave_size) * enclaves
     sizes = sorted(target.sizes, key=target.sizes.__getitem__)
     holding = [name for name in sizes if target.sizes[name] >= built]
     if holding:

@@ -53,6 +53,6 @@ def machines_table(rows: Sequence[Summary]) -> Table | None:
     headings = ["machine", "settings", "slowdown [range]>", "time>", "requests/s>", "largest cost"]
     return Table(
         f"Machines for {title_of(rows[0])}",
-        [*headings, "smallest size", "evidence"],
+        [*headings, "smallest size by EPC", "evidence"],
         [_line(row) for row in rows if row.profile],
     ).without_empty_columns()

@@ -137,6 +137,11 @@ def _alternatives(choice: SizeChoice, lead: Candidate) -> list[str]:
     elif other is not lead:
         getting.append(f"The smallest that is not closed is {_described(other)}.")
         getting.append(_about_getting(other))
+    sold = [
+        each for each in choice.with_verdict(Verdict.MET) if each.availability == Availability.OPEN
+    ]
+    if sold and sold[0] is not other:
+        getting.append(f"The smallest that is known to be open is {sold[0].size.name}.")
     paragraphs = [" ".join(filter(None, getting))]
     smaller = choice.candidates[: choice.candidates.index(lead)]
     if close := [each for each in choice.with_verdict(Verdict.TOO_CLOSE) if each in smaller]:

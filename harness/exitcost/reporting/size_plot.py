@@ -25,9 +25,10 @@ _LOOKS = {
 
 def _label(candidate: Candidate) -> str:
     name = style.shortened(candidate.size.name, 24)
+    remarks: list[str] = ["low EPC"] if candidate.has_low_epc else []
     if candidate.availability in (Availability.CLOSED, Availability.RETIRED):
-        name += f" ({candidate.availability})"
-    return f"{name} (low EPC)" if candidate.has_low_epc else name
+        remarks.append(candidate.availability)
+    return f"{name} ({', '.join(remarks)})" if remarks else name
 
 
 def _draw_target(axes: Axes, target: Target, column: int, sizes: Sequence[Candidate]) -> None:
@@ -48,7 +49,9 @@ def _draw_target(axes: Axes, target: Target, column: int, sizes: Sequence[Candid
             label=f"{judged.verdict} (only a bound)" if is_bound else judged.verdict,
         )
         if judged.interval:
-            axes.vlines(place, *(end / unit for end in judged.interval), color=colour, linewidth=1)
+            low, high = (end / unit for end in judged.interval)
+            dashes = ":" if is_bound else "-"
+            axes.plot([place, place], [low, high], dashes, color=colour, linewidth=1)
     axes.axhline(target.limit / unit, color="black", linewidth=1, linestyle="--", label="target")
     axes.set_title(f"Target: {target.text}", loc="left")
     axes.set(ylabel=heading, xlim=(-0.7, len(sizes) - 0.3), ylim=(0, axes.get_ylim()[1] * 1.05))
@@ -67,7 +70,7 @@ def size_plot(choice: SizeChoice) -> Figure | None:
     ]
     if not columns:
         return None
-    height = 2.3 + 1.5 * len(columns)
+    height = 3.2 + 1.6 * len(columns)
     figure = Figure(figsize=(style.WIDTH, height), dpi=150, layout="constrained")
     figure.suptitle(
         f"{style.shortened(title_of(choice.native), 60)}: target against size\n"

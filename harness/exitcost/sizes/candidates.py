@@ -35,7 +35,10 @@ NATIVE_CLIENT_LIMITED = (
     "Natively the client, not the server, was the limit, so the slowdown is only a lower bound."
 )
 _NOT_PREDICTED = "These runs give no prediction, as their client has a set rate or a time limit."
-_NO_LATENCY = "An estimate has no latency. `exitcost install-gramine` allows emulated runs."
+_NO_LATENCY = (
+    "An estimate has no latency. That takes emulated runs, for which `exitcost install-gramine` "
+    "fetches Gramine."
+)
 
 
 @dataclass(frozen=True)
