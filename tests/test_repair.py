@@ -172,6 +172,20 @@ def test_program_that_insists_on_a_vast_reservation_gets_edmm_or_its_option():
     assert "buffer-pool-size-max" in reserving(8192 * GIB, "/usr/sbin/mariadbd").cause
 
 
+def test_reservation_that_grows_with_the_enclave_is_named_with_its_setting(monkeypatch):
+    monkeypatch.setattr("exitcost.diagnosis.repairs.memory_bytes", lambda: 24 * GIB)
+    footprint = Footprint(read={"/app/libcoreclr.so"}, largest_reserved=48 * GIB)
+    settings, denials = {"sgx.enclave_size": "4G"}, Denials(mapping=8 * GIB)
+    cause = step("killed", footprint=footprint, settings=settings, denials=denials).cause
+    assert "8 GB" in cause and "no enclave is large enough" in cause
+    assert "DOTNET_GCHeapHardLimit" in cause
+    fixed = Footprint(read={"/app/libcoreclr.so"}, largest_reserved=256 * GIB)
+    cause = step(
+        "killed", footprint=fixed, settings=settings, denials=Denials(mapping=256 * GIB)
+    ).cause
+    assert "256 GB" in cause and "DOTNET_GCHeapHardLimit" in cause
+
+
 def test_edmm_is_never_given_to_a_machine_without_it(monkeypatch):
     monkeypatch.setattr("exitcost.diagnosis.repairs.memory_bytes", lambda: 64 * GIB)
     assert reserving(10 * GIB, has_edmm=False).settings == {"sgx.enclave_size": "32G"}

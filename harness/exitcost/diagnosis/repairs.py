@@ -1,5 +1,6 @@
 """Mending a derived manifest from how it failed, or saying why nothing can."""
 
+import math
 import os
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -34,6 +35,7 @@ _UNCLEAR = {
     FailureKind.OUTPUT,
     FailureKind.ANSWERS,
     FailureKind.CRASH,
+    FailureKind.KILLED,  # which a program may also choose as its exit code, as .NET does
     FailureKind.HANG,
     FailureKind.UNSUPPORTED,
 }
@@ -42,7 +44,9 @@ _RESERVING_OPTIONS = {
     "mariadbd": "--innodb-buffer-pool-size-max, to that of --innodb-buffer-pool-size",
     "java": "-Xmx",
     "node": "--disable-wasm-trap-handler, if it uses WebAssembly or fetch",
+    "libcoreclr.so": "the variable DOTNET_GCHeapHardLimit to a heap size (0x10000000 is 256 MB)",
 }
+"""Maps the name of a program, or of its runtime's library, to what makes it reserve less."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,8 @@ class FailedRun:
 
     def _because(self, kind: FailureKind, cause: str) -> Failure:
         seen = f" ({self.failure.seen})" if self.failure.seen else ""
+        if self.failure.kind == FailureKind.KILLED:  # whose words are a guess at another cause
+            seen = f" (exit code {self.failure.exit_code})"
         return replace(self.failure, kind=kind, cause=cause + seen)
 
     def _room_to_reserve(self, length: int) -> Repairs | Failure:
@@ -122,13 +128,18 @@ class FailedRun:
         sized = {keys.ENCLAVE_SIZE: format_size(size)}
         lazy = self.has_edmm and footprint.whole.events["lazy_bytes"] >= length
         limit = "more than an enclave can give"
-        if 2 * length < LARGEST_ENCLAVE:
+        share = length / self.settings.enclave_size
+        native_share = footprint.largest_reserved / memory_bytes()
+        if share > 1 and math.isclose(share, native_share, rel_tol=0.05):
+            limit = f"{share:.2g} times the memory that it sees, so no enclave is large enough"
+        elif 2 * length < LARGEST_ENCLAVE:
             if lazy and (repairs := self._with(sized | {keys.EDMM: True})):
                 return repairs
             if 2 * size <= memory_bytes() and (repairs := self._with(sized)):
                 return repairs
             limit = f"which takes an enclave of {format_size(size)}, best with {keys.EDMM}"
         names = {os.path.basename(os.path.realpath(path)) for path in footprint.programs}
+        names.update(map(os.path.basename, footprint.read))
         option = next((text for name, text in _RESERVING_OPTIONS.items() if name in names), None)
         fix = f"set {option}" if option else "look for an option that has it reserve less"
         amount = f"{length / (1 << 30):,.0f} GB"

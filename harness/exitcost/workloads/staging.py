@@ -38,6 +38,7 @@ LOOPBACK = "127.0.0.1"
 _USUAL = re.compile(
     r"HOME|LANG|LANGUAGE|LC_[A-Z]+|TZ|TMPDIR|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|PYTHONHOME"
     r"|JAVA_HOME|(OMP|OPENBLAS|MKL)_NUM_THREADS|OPENBLAS_CORETYPE|GOMAXPROCS|OPENSSL_ia32cap"
+    r"|DOTNET_(GC\w+|CLI_TELEMETRY_OPTOUT)"
 )
 # Shells and libraries name these, and they differ between terminals, which would stop a resume.
 _SESSION = re.compile(
