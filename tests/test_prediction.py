@@ -304,6 +304,17 @@ def test_runs_too_short_to_sample_pair_the_fastest_with_the_fastest_probe():
     assert (found.slowdown, found.native_s) == approx((2.1, 1))
 
 
+def test_further_runs_find_a_short_commands_time_and_one_stray_figure_does_not_set_it():
+    native, sgx, _ = stored_runs(slower=1.4)
+    probed = [
+        run | {"usage": usage(slower, slower)}
+        for slower in (1.4, 0.7, 1, 1.2, 1.4, 1.3, 1.1, 1.4)
+        for run in extra_runs(slower=slower, undisturbed=True)
+        if run["kind"] == "speed"
+    ]
+    assert summaries(native, sgx, probed)[1].predicted.native_s == approx(1)
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [("cores = 0", "cores"), ('client = "far"', "'local' or 'remote'"), ("core = 2", "core")],

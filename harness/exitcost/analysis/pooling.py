@@ -31,6 +31,7 @@ class Observations:
         self._without_bypass: dict[int, Usage] = {}
         self.overlaps_s: list[float] = []
         self._busy: list[float] = []
+        self._further: list[Usage] = []
         self._speeds: list[HostSpeed] = []
         self._memory: list[MemorySample] | None = None
 
@@ -49,13 +50,16 @@ class Observations:
                 self.overlaps_s.append((outcome.cpu_s - outcome.wall_s) / outcome.usage.requests)
         elif run.kind == RunKind.STORE_BYPASS:
             self._without_bypass[run.round] = outcome.usage
+        elif run.kind == RunKind.SPEED:
+            self._further.append(outcome.usage)
 
     def baseline(self) -> Baseline | None:
         """Return what the native runs showed, or None if the extra runs were not stored."""
         if not (self.runs and self._speeds):
             return None
+        busy = median(self._busy)
         return Baseline(
-            self.runs, self._without_bypass, self._speeds, self._memory, median(self._busy)
+            self.runs, self._without_bypass, self._speeds, self._memory, busy, self._further
         )
 
 

@@ -16,6 +16,8 @@ from exitcost.running.launcher import Variant
 from exitcost.running.runner import Runner
 
 _BUDGET, _PROBES_S = 0.25, 0.07
+_SHORT_S, _FURTHER_RUNS = 0.025, 3
+"""A command this short ends before its pace is sampled, so it runs so many times more a round."""
 _REPEATED_IN_ROUNDS = {RunKind.SPEED: 10, RunKind.STORE_BYPASS: 10, RunKind.MEMORY: 1}
 
 
@@ -25,10 +27,9 @@ class Sensitivity:
     def __init__(self, runner: Runner, native: RunPlan, writer: RunWriter, began: float) -> None:
         self._runner, self._native, self._writer = runner, native, writer
         self._began, self._spent_s = began, 0.0
+        self._is_short = False
         self._took_s: dict[RunKind, float] = {}
-        self._kinds: dict[RunKind, Callable[[], Outcome]] = {
-            RunKind.SPEED: lambda: Outcome(speed=measure_speed())
-        }
+        self._kinds: dict[RunKind, Callable[[], Outcome]] = {RunKind.SPEED: self._probing}
         if not store_bypass_problem():
             self._kinds[RunKind.STORE_BYPASS] = self._without_bypass
         if (facts := native.configuration.facts).memory > CACHED or not facts.traced:
@@ -38,7 +39,15 @@ class Sensitivity:
         """Make a timed run, and note how fast its cores were meanwhile."""
         pace = RunPace()
         outcome = self._runner.run(variant, pace=pace)
+        if variant == self._native.variant and outcome.wall_s and not outcome.startup_s:
+            self._is_short = outcome.wall_s < _SHORT_S
         return outcome.model_copy(update={"usage": pace.added_to(outcome.usage)})
+
+    def _probing(self) -> Outcome:
+        """Run the probes. With them, keep the fastest of a short command's further runs."""
+        further = [self._runner.observe() for _ in range(_FURTHER_RUNS if self._is_short else 0)]
+        fastest = min(filter(None, further), key=lambda run: run.program.total, default=None)
+        return Outcome(speed=measure_speed(), usage=fastest)
 
     def _without_bypass(self) -> Outcome:
         pace = RunPace()

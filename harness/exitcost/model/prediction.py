@@ -74,6 +74,8 @@ class Baseline:
     """None if the run that samples it failed."""
     busy: float = 0
     """The share of the CPUs that other programs took."""
+    further: Sequence[Usage] = ()
+    """More runs of a very short command, which only help to find its undisturbed time."""
 
     @property
     def stretch(self) -> float:
@@ -290,7 +292,7 @@ def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Pre
     enclave = replace(enclave, runs=steadied(enclave.runs, baseline.speeds))
     baseline = replace(
         baseline,
-        runs=steadied(baseline.runs, baseline.speeds),
+        runs=steadied(baseline.runs, baseline.speeds, baseline.further),
         without_bypass=steadied(baseline.without_bypass, baseline.speeds),
     )
     speeds = target.native_ns or _reference().native_ns
