@@ -41,7 +41,7 @@ from exitcost.options import Options
 from exitcost.results.store import stored_records
 from exitcost.running.launcher import Variant
 from exitcost.support.files import replace_file, unused_path
-from exitcost.tuning.budget import RUNS, SECONDS, length_s
+from exitcost.tuning.budget import default_budget_s, length_s
 from exitcost.tuning.job import TuneJob
 
 Kept = TypeVar("Kept", bound=FrozenModel)
@@ -74,10 +74,10 @@ def _busy(out: Path) -> float:
     return median(run.outcome.busy for run in runs)
 
 
-def _find(case: TuningCase, folder: Path, spare_s: float) -> Found:
+def _find(case: TuningCase, folder: Path, budget_s: float | None) -> Found:
     began, resumed = time.monotonic(), (out := folder / "tuning").exists()
     job = TuneJob(
-        workload=case.workload, settings=case.settings, spare_s=spare_s, manifest=case.manifest
+        workload=case.workload, settings=case.settings, budget_s=budget_s, manifest=case.manifest
     )
     tuning = job.perform(Options(out, sgx="emulator"), out).tuning
     seconds = None if resumed or _busy(out) > _QUIET else time.monotonic() - began
@@ -125,7 +125,7 @@ def _work(name: str, given: argparse.Namespace) -> None:
     if "find" in given.steps and not found.exists():
         case = _case(name, given)
         case = replace(case, workload=case.workload.with_knobs(SHORTER.get(name, {})))
-        replace_file(found, _find(case, found.parent, given.spare).model_dump_json())
+        replace_file(found, _find(case, found.parent, given.budget).model_dump_json())
     if "time" in given.steps and not timed.exists() and (kept := _kept(found, Found)):
         result = _time(_case(name, given), kept.choice, found.parent, given.rounds)
         replace_file(timed, result.model_dump_json())
@@ -167,9 +167,9 @@ def _show(found: Mapping[str, Found], timed: Mapping[str, Timed]) -> None:
     if SCAN in timed:
         show(["Loading, emulated", *shared], [list(_cells(SCAN, found[SCAN], timed[SCAN]))])
     show(
-        ["Tuning, emulated", "One run>", "Took>", f"{RUNS} runs and {SECONDS} s>"],
+        ["Tuning, emulated", "One run>", "Took>", "Default budget>"],
         [
-            [name, f"{f.run_s:.1f} s", f"{f.seconds:.0f} s", f"{RUNS * f.run_s + SECONDS:.0f} s"]
+            [name, f"{f.run_s:.1f} s", f"{f.seconds:.0f} s", f"{default_budget_s(f.run_s):.0f} s"]
             for name, f in found.items()
             if f.seconds
         ],
@@ -191,7 +191,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--model", type=Path, help="all-MiniLM-L6-v2 as an ONNX file.")
     parser.add_argument("--steps", nargs="*", choices=["find", "time"], default=["find", "time"])
     parser.add_argument(
-        "--spare", type=float, default=SECONDS, help="The tuner's minute; more on a busy machine."
+        "--budget", type=float, help="The seconds for each tuning, in place of the default."
     )
     parser.add_argument("--rounds", type=int, default=5, help="Of the timing.")
     parser.add_argument("--plot", type=Path, help="Where to draw the six workloads.")

@@ -140,7 +140,8 @@ def test_hashing_comes_before_small_writes_in_a_real_run_of_sfslice():
     assert (hashing.id, hashing.part, hashing.saving_s) == ("code_hashing", Part.FILES, None)
     writes = next(item for item in others if item.id == "small_writes")
     assert "More can be saved elsewhere" in hashing.action
-    assert 0.05 < writes.saving_share < 0.12 and "predicted for icelake" in writes.action
+    assert 0.05 < writes.saving_share < 0.12
+    assert "predicted for icelake from emulated figures" in writes.action
 
 
 def test_a_predicted_row_has_its_advice_when_the_native_row_is_not_shown():

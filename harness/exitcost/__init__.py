@@ -4,11 +4,11 @@ The names in `__all__` are the public interface; docs/results.md describes them.
 """
 
 __version__ = "0.1.0"
-__all__ = ["ExitcostError", "Row", "load_results", "load_rows", "run"]
+__all__ = ["ExitcostError", "Row", "load_results", "load_rows", "run", "tune"]
 
 TYPE_CHECKING = False  # without importing typing, as the command imports nothing before it starts
 if TYPE_CHECKING:
-    from exitcost.api import ExitcostError, Row, load_results, load_rows, run
+    from exitcost.api import ExitcostError, Row, load_results, load_rows, run, tune
 else:
 
     def __getattr__(name: str) -> object:

@@ -3,22 +3,28 @@
 import multiprocessing
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from re import sub
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from exitcost.analysis.summaries import load_summaries
 from exitcost.core.setting_values import checked_settings
 from exitcost.core.terms import Mode
 from exitcost.errors import ExitcostError
 from exitcost.experiments.job import Job, run_job
-from exitcost.model.machine_profile import DEFAULT_PROFILE, load_machine_profiles
+from exitcost.model.machine_profile import (
+    DEFAULT_PROFILE,
+    load_machine_profile,
+    load_machine_profiles,
+)
 from exitcost.options import Options
 from exitcost.reporting.rows import Row
 from exitcost.running.device import SgxChoice
 from exitcost.running.launcher import variants_of
 from exitcost.support.files import unused_path
+from exitcost.support.time_spans import parse_time_span
+from exitcost.tuning.job import TuneJob, write_tuning
 from exitcost.workloads.catalog import (
     command_workload,
     image_workload,
@@ -30,7 +36,7 @@ from exitcost.workloads.model import Knob, Workload
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["ExitcostError", "Row", "load_results", "load_rows", "new_results_folder", "run"]
+__all__ = ["ExitcostError", "Row", "load_results", "load_rows", "new_results_folder", "run", "tune"]
 
 
 def new_results_folder(name: str) -> Path:
@@ -89,6 +95,40 @@ def run(
     # An image takes namespaces that a process cannot leave, so they must not be the caller's.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
         return list(map(Row.of, child.submit(run_job, job, options).result()))
+
+
+def tune(
+    app: str | Path | Sequence[str],
+    *,
+    budget: str | float | timedelta | None = None,
+    runs: int | None = None,
+    allow_insecure: bool = False,
+    settings: Mapping[str, object] | None = None,
+    knobs: Mapping[str, Knob] | None = None,
+    profile: str | Path = DEFAULT_PROFILE,
+    sgx: SgxChoice = "auto",
+    out: str | Path | None = None,
+) -> dict[str, Any]:
+    """Find and prove faster settings than `settings`, and write the manifest.
+
+    `budget` is a text such as "10m", a number of seconds or a timedelta. The result has the keys
+    of tuning.json, such as `speedup` and `manifest`, and the results folder as `out`.
+    """
+    if runs is not None and runs < 1:
+        raise ExitcostError("Give at least one run.")
+    if isinstance(budget, timedelta):
+        budget = budget.total_seconds()
+    workload = load_workload(app) if isinstance(app, str | Path) else command_workload(app)
+    folder = Path(out or new_results_folder(workload.name))
+    job = TuneJob(
+        workload=workload.with_knobs(knobs or {}),
+        settings=checked_settings(settings or {}),
+        runs=runs,
+        budget_s=None if budget is None else parse_time_span(budget, "The budget"),
+        allow_insecure=allow_insecure,
+    )
+    tuned = job.perform(Options(folder, load_machine_profile(profile), sgx), folder)
+    return write_tuning(tuned, folder) | {"out": str(folder)}
 
 
 def load_rows(*folders: str | Path) -> list[Row]:

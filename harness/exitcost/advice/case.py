@@ -114,5 +114,5 @@ class AdviceInput:
     def time_and_share(self, seconds: float) -> str:
         """Put a time in words together with its share of the whole, and name that whole."""
         ahead = self.row.predicted
-        whole = f"the time predicted for {ahead.machine}" if ahead else "the time"
+        whole = f"the time {ahead.label}" if ahead else "the time"
         return f"{self.time(seconds)}, or {seconds / sum(self.parts.values()):.0%} of {whole}"

@@ -11,6 +11,7 @@ from exitcost.analysis.summary import Summary
 from exitcost.core.terms import Mode
 from exitcost.results.runs import RunRecord, stage_name
 from exitcost.results.store import stores_in
+from exitcost.results.tunings import stored_tunings
 
 
 def summarise(runs: Iterable[RunRecord]) -> list[Summary]:
@@ -54,7 +55,7 @@ def siblings(row: Summary, rows: Iterable[Summary], mode: Mode) -> list[Summary]
 SEARCH_STAGE = "search"
 """The stage of the tuner's short trials, whose runs are too few to report."""
 CONFIRM_STAGE = "confirm-"
-"""The stages in which the tuner confirms a gain start with this. Only the last is shown."""
+"""The stages in which the tuner confirms a gain start with this. Only one is shown."""
 
 
 def _without_remeasured(rows: Sequence[Summary]) -> list[Summary]:
@@ -92,6 +93,20 @@ def presentable(rows: Iterable[Summary]) -> list[Summary]:
     return sorted(shown, key=order)
 
 
+def _without_unused_proofs(rows: Sequence[Summary], folder: Path) -> list[Summary]:
+    """Keep the stage that a tuning rests on. That is not its last one if time ran out there."""
+    used = {tuning.baseline: tuning.stage for tuning in stored_tunings(folder)}
+    unused = {
+        row.baseline_key
+        for row in rows
+        if row.mode == Mode.SGX
+        and row.stage.startswith(CONFIRM_STAGE)
+        and (stage := used.get(row.config))
+        and stage not in (row.first_stage, SEARCH_STAGE)
+    }
+    return [row for row in rows if row.baseline_key not in unused]
+
+
 def load_summaries(*folders: str | Path) -> list[Summary]:
     """Return the presentable rows of these results folders.
 
@@ -102,7 +117,7 @@ def load_summaries(*folders: str | Path) -> list[Summary]:
     attempts = Counter[tuple[str, str]]()
     for store in stores_in(*folders):
         earlier = attempts.copy()
-        for row in summarise(store.records()):
+        for row in _without_unused_proofs(summarise(store.records()), store.folder):
             key = row.series, row.first_stage
             attempt = earlier[key] + row.attempt
             attempts[key] = max(attempts[key], attempt)

@@ -104,9 +104,10 @@ class Terminal:
             self.say(f"\n{item.title}: {item.sign}, {item.evidence}.")
             self.say(f"  {item.action}")
 
-    def next_step(self, step: "NextStep") -> None:
+    def next_step(self, step: "NextStep", *, on_stderr: bool = False) -> None:
         """Print the command to run next, in a form that can be pasted."""
-        self.say(f"Next, to {step.purpose}:")
-        self._out.print(Text("\n".join(command_lines(step.words, terminal_width()))), style="bold")
+        console, width = self._err if on_stderr else self._out, terminal_width()
+        console.print(Text(wrapped(f"Next, to {step.purpose}:", width)))
+        console.print(Text("\n".join(command_lines(step.words, width))), style="bold")
         if step.remark:
-            self.say(step.remark)
+            console.print(Text(wrapped(step.remark, width)))

@@ -1,6 +1,7 @@
 """The commands that time a workload: run, estimate, sweep and tune."""
 
 import sys
+import time
 from dataclasses import replace
 
 import click
@@ -159,9 +160,15 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
 @parameters.workload
 @parameters.own_manifest
 @parameters.require
+@click.option(
+    "--budget",
+    metavar="TIME",
+    help="End within this time, such as 90s, 10m or 1h30m, with the best manifest proven by then.  "
+    "[default: 5m, or 25 runs if they take longer]",
+)
 @parameters.runs(
-    help_text="Rounds that confirm each change, with no limit on the time.  "
-    "[default: 3 to 7, to end within about 25 enclave runs and a minute]"
+    help_text="Rounds that confirm each change. Without --budget, this lifts the limit on the "
+    "time.  [default: 3 to 7, as the budget allows]"
 )
 @click.option("--allow-insecure", is_flag=True, help="Also apply changes that weaken protection.")
 @parameters.production
@@ -170,34 +177,43 @@ def sweep(arguments: Arguments, dry_run: bool) -> int:
 @parameters.verbose
 @parameters.as_json
 @parameters.gathered
-def tune(arguments: Arguments, allow_insecure: bool) -> int:
+def tune(arguments: Arguments) -> int:
     """Find faster settings, prove them in fresh runs, and write the manifest.
 
     Settings that you give are the baseline to start from.
     """
+    began = time.monotonic()  # before the imports, which count against the budget
+
     from exitcost.cli.arguments import options_from, perform, request_from
     from exitcost.cli.console import Terminal
+    from exitcost.cli.provisional import with_progress_lines
     from exitcost.cli.results import judge_and_keep, parse_targets
     from exitcost.cli.shipping import tuning_request
-    from exitcost.cli.tuned import show_tuning
+    from exitcost.cli.tuned import offering_to_resume, show_tuning
+    from exitcost.support.time_spans import parse_time_span
     from exitcost.tuning.job import TuneJob, write_tuning
     from exitcost.verdicts.targets import exit_code
 
     targets = parse_targets(arguments.targets)
+    budget_s = None if arguments.budget is None else parse_time_span(arguments.budget, "--budget")
+    allow_insecure = arguments.allow_insecure
     with Terminal() as terminal:
         request = request_from(arguments, terminal)
         workload, settings, folder = tuning_request(request, arguments, allow_insecure, terminal)
-        options = options_from(arguments, workload.name, terminal)
+        options = with_progress_lines(options_from(arguments, workload.name, terminal), terminal)
         job = TuneJob(
             workload=workload,
             settings=settings,
             runs=arguments.runs,
+            budget_s=budget_s,
+            spent_s=time.monotonic() - began,
             targets=[] if arguments.runs else targets,
             allow_insecure=allow_insecure,
             manifest=request.manifest,
             production=folder,
         )
-        tuned = perform(job, options, arguments)
+        with offering_to_resume(terminal, arguments, options.out, folder):
+            tuned = perform(job, options, arguments)
     written = write_tuning(tuned, options.out)
     verdicts = judge_and_keep(terminal, targets, [tuned.tuning.tuned], options.out)
     show_tuning(terminal, tuned, written, verdicts, arguments, options.out)

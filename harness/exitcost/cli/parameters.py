@@ -47,6 +47,8 @@ class Arguments:
     defines: Sequence[str] = ()
     mode: str = ""
     runs: int = 0
+    budget: str | None = None
+    allow_insecure: bool = False
     profile: str | None = None
     sgx: Literal["auto", "hardware", "emulator", "rehearsal", "estimate"] = "auto"
     debug_gramine: Path | None = None

@@ -1,5 +1,7 @@
 """The provisional figures and the expected time, for someone who waits for a command."""
 
+import sys
+import time
 from dataclasses import replace
 
 from exitcost.analysis.summary import Summary
@@ -11,6 +13,7 @@ from exitcost.reporting.tables import ratio, title_of
 
 _MOST_ROWS = 4
 _WORTH_A_PREDICTION_S, _WORTH_MORE_NEWS_S = 10, 60
+_FIRST_LINE_S, _BETWEEN_LINES_S = 5, 20
 
 
 def _line(row: Summary) -> str:
@@ -51,3 +54,18 @@ def with_provisional_lines(options: Options, terminal: Terminal) -> Options:
             terminal.tell(line)
 
     return replace(options, provisional=tell)
+
+
+def with_progress_lines(options: Options, terminal: Terminal) -> Options:
+    """Return options that print the progress now and then, where no terminal shows it."""
+    if sys.stderr.isatty():
+        return options
+    due_at = time.monotonic() + _FIRST_LINE_S
+
+    def tell(message: str) -> None:
+        nonlocal due_at
+        if time.monotonic() >= due_at:
+            due_at = time.monotonic() + _BETWEEN_LINES_S
+            terminal.tell(message)
+
+    return replace(options, progress=tell)

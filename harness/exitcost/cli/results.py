@@ -208,7 +208,9 @@ def shipping_step(arguments: Arguments, command: str, out: Path) -> NextStep:
     if arguments.host or arguments.slurm:
         return report_step(out)
     safe = replace(arguments, storage=None, rpc_threads=None, sgx="auto")
-    return on_same_program("write a folder that is fit to ship", safe, command, "--production")
+    return on_same_program(
+        "write a folder that is fit to ship", safe, command, "--production", also=("budget",)
+    )
 
 
 def show_run(

@@ -1,12 +1,15 @@
 """What `tune` prints: the gain and the changes behind it, and the details with --verbose."""
 
-from collections.abc import Mapping, Sequence
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 from exitcost.advice.rules import advise
 from exitcost.cli.console import Terminal
 from exitcost.cli.layout import unbroken
+from exitcost.cli.next_step import on_same_program
 from exitcost.cli.parameters import Arguments
 from exitcost.cli.results import (
     note_caveats,
@@ -17,13 +20,44 @@ from exitcost.cli.results import (
 )
 from exitcost.cli.shipping import note_risks, show_shipment
 from exitcost.core.settings import describe
+from exitcost.errors import ExitcostError
+from exitcost.production.folder import require_room
 from exitcost.reporting import tables
 from exitcost.reporting.floor import floor_lines
 from exitcost.reporting.headline import caveats, headline
 from exitcost.reporting.rows import Row
 from exitcost.results.tunings import Recommendation, TuningRecord
+from exitcost.support.files import unused_path
 from exitcost.tuning.job import Tuned
 from exitcost.verdicts.targets import Judged
+
+
+def _free_folder(folder: Path) -> Path:
+    """Return the production folder, or a new name if it was written before the interruption."""
+    try:
+        require_room(folder)
+    except ExitcostError:
+        whole = folder.absolute()
+        return unused_path(whole.parent, whole.name)
+    return folder
+
+
+@contextmanager
+def offering_to_resume(
+    terminal: Terminal, arguments: Arguments, out: Path, production: Path | None
+) -> Iterator[None]:
+    """Print the command that goes on from the stored runs, if Ctrl-C ends the block."""
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:
+            options: list[object] = ["--out", out]
+            if production:
+                options += ["--production", "-o", _free_folder(production)]
+            also = ("runs", "budget", "allow_insecure", "as_json", "verbose")
+            step = on_same_program("resume the tuning", arguments, "tune", *options, also=also)
+            terminal.next_step(step, on_stderr=True)
+        raise
 
 
 def _change(item: Recommendation, record: TuningRecord, runs: int) -> str:
@@ -44,7 +78,7 @@ def show_tuning(
 ) -> None:
     """Print the result of a tuning. `written` is what `write_tuning` returned."""
     tuning = tuned.tuning
-    row, record = tuning.tuned, tuning.record()
+    row, record, runs = tuning.tuned, tuning.record(), tuning.baseline.runs
     answer = headline(row, tuning.rows)
     if arguments.as_json:
         note_caveats(terminal, [row])
@@ -58,10 +92,11 @@ def show_tuning(
             }
         )
         return
-    terminal.say(f"{tables.title_of(row)}\n{tables.tuning_verdict(record, row.runs)}", "bold")
-    terminal.points(_change(item, record, row.runs) for item in record.recommendations)
+    terminal.say(f"{tables.title_of(row)}\n{tables.tuning_verdict(record, runs)}", "bold")
+    terminal.points(_change(item, record, runs) for item in record.recommendations)
     if record.untried:
-        terminal.say(f"There was no time for {len(record.untried)} more. --runs 7 lifts the limit.")
+        untried = "; ".join(map(describe, record.untried))
+        terminal.say(f"There was no time to try or prove {untried}. A larger --budget gives more.")
     terminal.say()
     before = headline(tuning.baseline, tuning.rows)
     if tuning.made and before.slowdown:
@@ -77,7 +112,7 @@ def show_tuning(
     if arguments.verbose:
         terminal.table(tables.results_table(tuning.rows, cpu=True))
         terminal.table(tables.breakdown_table(tuning.baseline, tuning.rows))
-        terminal.table(tables.recommendations_table(record, row.runs))
+        terminal.table(tables.recommendations_table(record, runs))
     show_where(terminal, out, arguments.verbose)
     manifest, diff = unbroken(written["manifest"]), unbroken(written["diff"])
     terminal.say(f"The manifest is {manifest}, and its diff is {diff}.")

@@ -1,14 +1,14 @@
 """Measuring configurations of one workload in interleaved rounds."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from exitcost.analysis.summaries import SEARCH_STAGE
+from exitcost.analysis.summaries import SEARCH_STAGE, summarise
 from exitcost.analysis.summary import Summary
 from exitcost.core.failure import Failure, FailureKind
 from exitcost.core.settings import RPC_THREADS
-from exitcost.core.terms import Mode, RunKind
+from exitcost.core.terms import Evidence, Mode, RunKind
 from exitcost.experiments.building import build_for_rounds, build_for_warm_up
 from exitcost.experiments.counting import count_apart
 from exitcost.experiments.durations import FEWEST_ROUNDS, RunDurations, rounds_for, seconds_of
@@ -24,6 +24,7 @@ from exitcost.profiling.emulated import can_be_recorded, record_apart
 from exitcost.results.runs import Outcome
 from exitcost.running.launcher import Launcher, Variant
 from exitcost.running.repairer import Repairer
+from exitcost.support.time_limit import OutOfTime, time_limit
 
 NATIVE = Variant(Mode.NATIVE)
 STARTUP_RUNS = 3
@@ -37,12 +38,34 @@ class Bench:
         self.repairer, self.program, self._options = repairer, repairer.program, options
         self._warm, self._durations = {Mode.NATIVE}, RunDurations()
         self._recorded: dict[str, Outcome | None] = {}
-        self._resumption = Resumption(options)
+        self._resumption = Resumption(options, self._durations)
+        self._row_keys: dict[tuple[Variant, str], tuple[str, str]] = {}
 
     @property
     def launcher(self) -> Launcher:
         """The launcher of the manifest, with the repairs made so far."""
         return self.repairer.runner.launcher
+
+    @property
+    def around_s(self) -> float:
+        """The seconds by which a run outlasts its timed part, as far as runs have shown."""
+        return self._durations.around_s
+
+    def expected_lengths_s(self, variant: Variant) -> tuple[float, float]:
+        """Return the length of the native run, and the model's guess at that of an SGX variant.
+
+        The guess is 0 if the variant will only be estimated, and so never runs.
+        """
+        first = self.program.reference.first.execution
+        outcome = Outcome(wall_s=first.elapsed_s, startup_s=first.startup_s)
+        native_s = seconds_of(outcome)
+        native, sgx = (plan(self.program, self.launcher, v, "", None) for v in (NATIVE, variant))
+        if sgx.configuration.evidence == Evidence.ESTIMATED:
+            return native_s, 0
+        (row,) = summarise([unstored(native, outcome)])
+        guess = estimated(sgx, self.program.footprint, row)
+        start_s = guess.startup_s if self.program.is_server else None
+        return native_s, max(native_s, (guess.wall_s or 0) + (start_s or 0))
 
     def _progress(self, text: str) -> None:
         self._options.progress(f"{self.program.staged.workload.name}: {text}")
@@ -126,15 +149,22 @@ class Bench:
         fewer_if_long: bool = False,
         recorded: bool = True,
         startup_runs: int = STARTUP_RUNS,
+        trials: Mapping[Variant, float] | None = None,
     ) -> list[Summary]:
-        """Return a row for each variant. The native command is always timed, as the baseline."""
-        cpus = self._options.cpus
+        """Return a row for each variant. The native command is always timed, as the baseline.
+
+        `trials` gives the seconds after which a run of each of those variants is cut off.
+        """
+        cpus, trials = self._options.cpus, trials or {}
         baseline = plan(self.program, self.launcher, NATIVE, stage, cpus)
         stage = self._resumption.stage_for(baseline, self.repairer.runner)
         searching = baseline.configuration.first_stage == SEARCH_STAGE
 
         def planned() -> tuple[list[RunPlan], list[RunPlan]]:
             every = [plan(self.program, self.launcher, v, stage, cpus) for v in (NATIVE, *variants)]
+            for each in every:
+                known = each.configuration
+                self._row_keys[each.variant, known.first_stage] = known.key
             return every, list({each.configuration.key: each for each in every}.values())
 
         writer, began = RunWriter(self._options), time.monotonic()
@@ -142,7 +172,8 @@ class Bench:
         build_for_warm_up(self.launcher, [v for v in variants if v.mode not in self._warm])
         timed = [each for each in planned()[1] if each.timed]
         last = (writer.chosen_rounds(timed) if fewer_if_long else None) or runs
-        warm = self._warm_up([p for p in timed if not writer.has(p, RunKind.RUN, last - 1)])
+        due = (p for p in timed if not writer.has(p, RunKind.RUN, last - 1))
+        warm = self._warm_up([p for p in due if p.variant not in trials])
         failed = {variant: outcome for variant, outcome in warm.items() if outcome.failure}
         wanted, plans = planned()  # a repair changes the manifests
         timed = [each for each in plans if each.timed]
@@ -163,6 +194,7 @@ class Bench:
             idle=startup_runs if startup else 0,
             failed=failed,
             sensitivity=sensitivity,
+            trials=trials,
         )
         warm_ups = [unstored(each, warm[each.variant]) for each in plans if each.variant in warm]
         rounds.tell_provisional_rows(warm_ups)
@@ -177,3 +209,25 @@ class Bench:
                 self._add_recorded(each, writer)
         self._add_untimed(plans, writer)
         return writer.rows(wanted[1:])
+
+    def measure_within(
+        self,
+        seconds: float,
+        variants: Sequence[Variant],
+        runs: int,
+        *,
+        stage: str,
+        recorded: bool,
+        trials: Mapping[Variant, float],
+    ) -> Sequence[Summary | None]:
+        """Measure for at most `seconds`, and return None for a variant that then has no run."""
+        try:
+            with time_limit(seconds):
+                return self.measure(
+                    variants, runs, stage=stage, startup=False, recorded=recorded, trials=trials
+                )
+        except OutOfTime:
+            stored = summarise(RunWriter(self._options).runs())
+            rows = {row.key: row for row in stored if row.cost_s or row.failure}
+            keys = (self._row_keys.get((variant, stage)) for variant in variants)
+            return [rows.get(key) if key else None for key in keys]

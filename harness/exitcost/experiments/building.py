@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 
 from exitcost.core.terms import Evidence, Mode
@@ -16,7 +17,9 @@ _MOST_AT_ONCE = 8
 def _together(tasks: Iterable[Callable[[], object]]) -> None:
     pool = ThreadPoolExecutor(min(usable_cores(), _MOST_AT_ONCE))
     try:
-        list(pool.map(lambda task: task(), tasks))
+        # Each thread gets a copy of our context, which holds any time limit.
+        for future in [pool.submit(copy_context().run, task) for task in tasks]:
+            future.result()
     finally:
         pool.shutdown(cancel_futures=True)
 

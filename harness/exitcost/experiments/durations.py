@@ -1,7 +1,8 @@
 """How many rounds there is time for, and how long they will take."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 
 from exitcost.core.terms import Mode
 from exitcost.experiments.planning import RunPlan
@@ -37,10 +38,22 @@ class RunDurations:
 
     def __init__(self) -> None:
         self._took_s: dict[Mode | tuple[str, str], float] = {}
+        self._around_s: dict[Mode, list[float]] = defaultdict(list)
 
     def learn(self, plan: RunPlan, seconds: float) -> None:
         """Note how long one run took."""
         self._took_s[plan.variant.mode] = self._took_s[plan.configuration.key] = seconds
+
+    def learn_whole(self, plan: RunPlan, seconds: float, outcome: Outcome) -> None:
+        """Note how long one run took from the making of its view to the check of its output."""
+        self.learn(plan, seconds)
+        timed_s = (outcome.wall_s or 0) + (outcome.startup_s or 0)
+        self._around_s[plan.variant.mode].append(max(0.0, seconds - timed_s))
+
+    @property
+    def around_s(self) -> float:
+        """The seconds by which a typical run of the slowest mode outlasts its timed part."""
+        return max(map(median, self._around_s.values()), default=_AROUND_A_RUN_S)
 
     def run_s(self, plan: RunPlan) -> float:
         """Forecast a timed run. A mode that has not run yet is given the native time."""

@@ -1,10 +1,12 @@
 """Deciding whether the runs that an earlier command stored can be added to."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
 from exitcost.core.terms import Mode, RunKind
+from exitcost.experiments.durations import RunDurations
 from exitcost.experiments.planning import RunPlan
 from exitcost.experiments.writer import RunWriter
 from exitcost.options import Options
@@ -40,8 +42,8 @@ class Resumption:
     Otherwise it begins another attempt at the stage, and the stored runs stay as they are.
     """
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, durations: RunDurations) -> None:
+        self._options, self._durations = options, durations
         self._stages: dict[str, str] = {}
         self._fresh: list[Outcome] = []
 
@@ -92,7 +94,9 @@ class Resumption:
             if len(self._fresh) == _MOST_RECHECKS:
                 return False
             self._options.progress(f"{now.app}: checking that the stored runs still hold")
+            began = time.monotonic()
             if (outcome := runner.run(native.variant)).failure:
                 return False
+            self._durations.learn_whole(native, time.monotonic() - began, outcome)
             self._fresh.append(outcome)
         return True

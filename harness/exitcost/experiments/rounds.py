@@ -1,11 +1,13 @@
 """The timed runs of some configurations, interleaved."""
 
+import math
 import random
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from exitcost.core.terms import RunKind
+from exitcost.core.failure import Failure, FailureKind
+from exitcost.core.terms import RunKind, Status
 from exitcost.experiments.durations import RunDurations, duration
 from exitcost.experiments.estimating import provisional_rows
 from exitcost.experiments.planning import RunPlan
@@ -16,12 +18,22 @@ from exitcost.profiling.emulated import can_be_recorded
 from exitcost.results.runs import Outcome, RunRecord
 from exitcost.running.launcher import Variant
 from exitcost.running.runner import Runner
+from exitcost.support.time_limit import OutOfTime, time_left_s, time_limit
 
 TRIES_IF_WRONG = 5
+_HURRY = 1.5
+
+
+def _given_up(why: str) -> Failure:
+    return Failure(FailureKind.SKIPPED, f"this trial was cut off{why}")
 
 
 class Rounds:
-    """Runs the plans in turn. The first plan is native. The first `idle` rounds time start-up."""
+    """Runs the plans in turn. The first plan is native. The first `idle` rounds time start-up.
+
+    A run of a variant in `trials` is cut off after that variant's seconds. It is then stored as
+    skipped, and so is one that hangs, since neither says anything against the program.
+    """
 
     def __init__(
         self,
@@ -35,10 +47,12 @@ class Rounds:
         idle: int,
         failed: Mapping[Variant, Outcome],
         sensitivity: Sensitivity | None,
+        trials: Mapping[Variant, float],
     ) -> None:
         self._runner, self._plans, self._writer = runner, plans, writer
         self._options, self._durations = options, durations
         self._count, self._idle = count, idle
+        self._trials = trials
         self._failed, self._sensitivity = dict(failed), sensitivity
         self._working, self._wrong = [each for each in plans if each.timed], Counter[Variant]()
 
@@ -83,13 +97,28 @@ class Rounds:
             return self._sensitivity.paced_run(variant)
         return self._runner.run(variant)
 
+    def _run_or_cut_off(self, variant: Variant) -> Outcome:
+        if variant not in self._trials:
+            return self._run(variant)
+        try:
+            with time_limit(self._trials[variant]):
+                outcome = self._run(variant)
+        except OutOfTime:
+            if time_left_s() <= 0:  # the limit was that of all the rounds
+                raise
+            why = f" after {duration(self._trials[variant])}, far later than the baseline ends"
+            return Outcome(failure=_given_up(why))
+        if outcome.failure and outcome.failure.status == Status.TIMEOUT:
+            return outcome.model_copy(update={"failure": _given_up(f": {outcome.failure.cause}")})
+        return outcome
+
     def _turn(self, each: RunPlan, number: int) -> None:
         writer, wrong = self._writer, self._wrong
         if not writer.has(each, RunKind.RUN, number):
             began = time.monotonic()
-            outcome = self._failed.pop(each.variant, None) or self._run(each.variant)
+            outcome = self._failed.pop(each.variant, None) or self._run_or_cut_off(each.variant)
             if not outcome.failure:
-                self._durations.learn(each, time.monotonic() - began)
+                self._durations.learn_whole(each, time.monotonic() - began, outcome)
             writer.add(each, RunKind.RUN, number, outcome)
             if outcome.output_matches is False:
                 wrong[each.variant] += 1
@@ -110,7 +139,7 @@ class Rounds:
             if due and number.bit_count() == 1:  # ever more seldom, as it reads the whole store
                 self.tell_provisional_rows(self._writer.runs(), number)
             when = f"{native.configuration.app}: round {number + 1}/{self._count}"
-            if due:
+            if due and math.isinf(time_left_s()):  # whoever set a limit tells the time left
                 when += f", about {duration(self._left_s(number))} left"
             # Each round has its own order, so that no configuration always follows the same one.
             for each in random.Random(number).sample(working, len(working)):
@@ -119,5 +148,7 @@ class Rounds:
                 self._turn(each, number)
             if self._sensitivity and native in working:
                 self._options.progress(f"{when}, probing for the prediction")
-                self._sensitivity.after_round(number, resumed=not due)
+                # Its repeats give way to the rounds when a time limit is near.
+                hurried = time_left_s() < _HURRY * self._left_s(number + 1)
+                self._sensitivity.after_round(number, resumed=not due or hurried)
         return [each for each in working if not self._wrong[each.variant]]

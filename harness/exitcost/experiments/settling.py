@@ -46,9 +46,10 @@ def settle(
     targets: Sequence[Target],
     *,
     any_row: bool = False,
+    most_s: float = MOST_ADDED_S,
 ) -> list[Summary]:
     """Add the rounds that the targets call for, and return the `rows` of `variants` anew."""
-    keys, deadline = [row.key for row in rows], time.monotonic() + MOST_ADDED_S
+    keys, deadline = [row.key for row in rows], time.monotonic() + most_s
     variant_of = dict(zip(keys, variants, strict=True))
     startup = any(target.figure == "startup" for target in targets)
     for look in LOOKS:
@@ -63,7 +64,7 @@ def settle(
         if time.monotonic() + needed_s > deadline:
             options.note(
                 f"A target is too close to call after {done} runs. Going on to {look} would take "
-                f"about {duration(needed_s)}, past the limit of {duration(MOST_ADDED_S)} in all."
+                f"about {duration(needed_s)}, past the limit of {duration(most_s)} in all."
             )
             return rows
         options.note(f"A target is too close to call after {done} runs. Going on to {look}.")

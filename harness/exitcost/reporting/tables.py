@@ -297,7 +297,7 @@ def recommendations_table(tuning: TuningRecord, runs: int = FEWEST_RUNS) -> Tabl
         notes.append(f"{change}: {'; '.join(filter(None, details))}.")
     if tuning.untried:
         untried = "; ".join(map(describe, tuning.untried))
-        notes.append(f"There was no time for {untried}. --runs 7 lifts the limit.")
+        notes.append(f"There was no time for {untried}. A larger --budget gives them time.")
     headings = ["change", "gain [95%]>", "CPU>", "security", "verdict", "evidence"]
     return Table("Recommendations", headings, cells, notes)
 

@@ -68,6 +68,8 @@ class TuningRecord(FrozenModel):
     advice: list[dict[str, str | float | None]]
     baseline: str | None = None
     """The `config` of the row that it started from."""
+    stage: str | None = None
+    """The stage whose runs prove it."""
     startup_speedup: float | None = None
     """Only a server has this, since its `speedup` covers its load alone."""
     startup_speedup_ci: tuple[float, float] | None = None

@@ -18,6 +18,7 @@ from exitcost.running.results_folder import paths_to_hide, recover, set_aside
 from exitcost.support.cache import cache_path
 from exitcost.support.files import digest, discard, is_within, stamp
 from exitcost.support.roots import image_namespaces, image_root, on_host
+from exitcost.support.time_limit import no_time_limit
 from exitcost.support.tree import Entry, RealPaths, describe, status_of
 from exitcost.tracing.footprint import Footprint
 from exitcost.workloads.model import Workload
@@ -147,7 +148,8 @@ class StartingState:
         (folder / f"{self._sign}.{os.getpid()}").touch()
         if staged.workload.prepare and not (problem or staged.inputs):
             # For real, as the manifest must hash what it makes. Later runs start from there.
-            RunLocation(staged, None).prepare()
+            with no_time_limit():
+                RunLocation(staged, None).prepare()
             self._repeats_prepare = False
             with suppress(ExitcostError), self.location(Path(tempfile.mkdtemp(dir=folder))) as run:
                 run.prepare()  # it fails if all that it does is to undo a run
@@ -220,6 +222,12 @@ class StartingState:
             location.prepare()
         return location
 
+    def _without_view(self) -> AbstractContextManager[None]:
+        if self._staged.inputs:
+            return _gramine_umask(private=False)
+        # Until a trace shows otherwise, the run may be writing the user's files.
+        return nullcontext() if self._footprint.traced else no_time_limit()
+
     @contextmanager
     def _client_view(self, folder: Path) -> Iterator[tuple[int, ...] | None]:
         """Yield the namespaces of a view of the host, if the server's view is one of an image."""
@@ -240,7 +248,7 @@ class StartingState:
     def location(self, folder: Path, shared: Sequence[Path] = ()) -> Iterator[RunLocation]:
         """Yield a run's private view. Its writes go to `folder`, except in the `shared` folders."""
         if self.problem:
-            with _gramine_umask(private=False) if self._staged.inputs else nullcontext():
+            with self._without_view():
                 yield self.real_location()
             return
         self._reset()

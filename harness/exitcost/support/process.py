@@ -20,6 +20,7 @@ import psutil
 
 from exitcost.errors import ExitcostError
 from exitcost.support.roots import on_host
+from exitcost.support.time_limit import OutOfTime, time_left_s
 
 Stream = IO[Any] | int
 Members = Callable[[], list[psutil.Process]]
@@ -45,6 +46,7 @@ class ProcessTree:
 
     The command joins `namespaces`, which are open descriptors such as those of a private view.
     Without any it runs on the host, even while an image is our root.
+    Any wait for it raises OutOfTime once a `time_limit` has passed.
     """
 
     def __init__(
@@ -103,10 +105,13 @@ class ProcessTree:
     def _report(self, index: int, timeout: float) -> float | None:
         deadline = time.monotonic() + timeout
         while len(self._reports) <= index:
-            self._channel.settimeout(min(max(0.0, deadline - time.monotonic()), _DAY_S))
+            wait_s = min(deadline - time.monotonic(), time_left_s(), _DAY_S)
+            self._channel.settimeout(max(0.0, wait_s))
             try:
                 self._reports += struct.unpack("d", self._channel.recv(8))
             except (TimeoutError, BlockingIOError):
+                if time_left_s() <= 0:
+                    raise OutOfTime from None
                 if time.monotonic() >= deadline:
                     return None
             except (struct.error, ConnectionError):

@@ -2,32 +2,41 @@
 
 import difflib
 import json
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from exitcost.analysis.summaries import summarise
 from exitcost.core.settings import OWN_KEYS, Settings
 from exitcost.core.terms import Evidence, Mode
 from exitcost.errors import ExitcostError
 from exitcost.experiments.bench import NATIVE, Bench
 from exitcost.experiments.job import ManifestFile
 from exitcost.experiments.opening import open_bench
-from exitcost.experiments.settling import settle
+from exitcost.experiments.settling import MOST_ADDED_S, settle
 from exitcost.experiments.shipping import Confirmation, exporter, ship
 from exitcost.options import Options
 from exitcost.production.folder import TEMPLATE, Shipment
 from exitcost.results.shared_manifests import SharedManifests, keep_shared_manifests
+from exitcost.results.store import Store
 from exitcost.results.tunings import TUNING_FORMAT
 from exitcost.running.launcher import Variant
 from exitcost.running.shareable import ShareableTemplates
 from exitcost.support.files import unused_path, write_new
-from exitcost.tuning.budget import SECONDS, Budget
+from exitcost.support.time_limit import OutOfTime, time_limit
+from exitcost.support.time_spans import minutes_and_seconds
+from exitcost.tuning.budget import Budget
 from exitcost.tuning.move import Subject, merged
 from exitcost.tuning.steps import Tuning
-from exitcost.tuning.tuner import Tuner
+from exitcost.tuning.trials import Trials
+from exitcost.tuning.tuner import time_baseline, tune
 from exitcost.verdicts.targets import Target
 from exitcost.workloads.model import Workload
+
+_WRITING_S = 1
+"""This is kept for writing the manifest, or the production folder, and the answer."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +56,11 @@ class TuneJob(BaseModel):
     workload: Workload
     settings: Settings
     runs: int | None = None
-    """Without a number of rounds, the tuning has a time limit."""
-    spare_s: float = SECONDS
-    """The time limit allows these seconds on top of its runs."""
+    """Each change is confirmed in this many rounds. Without `budget_s`, there is no time limit."""
+    budget_s: float | None = None
+    """The tuning ends within this time. Without it and without `runs`, the default applies."""
+    spent_s: float = 0
+    """The command has spent this much of the budget before the job starts."""
     targets: list[Target] = []
     """The tuned manifest gets further rounds while one of these is too close to call."""
     allow_insecure: bool = False
@@ -58,32 +69,55 @@ class TuneJob(BaseModel):
     """A production folder is written here. Its manifest is then the one that is tuned."""
 
     def _settled(
-        self, tuning: Tuning, settings: Settings, bench: Bench, options: Options
+        self, tuning: Tuning, settings: Settings, bench: Bench, options: Options, budget: Budget
     ) -> Tuning:
+        """Add the rounds that targets need, and then read every row anew, as a report would."""
+        budget.activity = "judging the targets"
         native = next(row for row in tuning.rows if row.mode == Mode.NATIVE)
-        variants = [NATIVE, Variant(Mode.SGX, settings)]
-        settled = settle(bench, options, variants, [native, tuning.tuned], self.targets)
-        newer = {row.key: row for row in settled}
-        return replace(
-            tuning,
-            baseline=newer.get(tuning.baseline.key, tuning.baseline),
-            tuned=newer[tuning.tuned.key],
-            rows=[newer.get(row.key, row) for row in tuning.rows],
+        variants, rows = [NATIVE, Variant(Mode.SGX, settings)], [native, tuning.tuned]
+        most_s = min(MOST_ADDED_S, budget.left_s())
+        with suppress(OutOfTime), time_limit(budget.until_cut_off_s(for_profile=True)):
+            settle(bench, options, variants, rows, self.targets, most_s=most_s)
+        budget.activity = "finishing"
+        return tuning.with_rows(summarise(Store(options.out).records()))
+
+    def _open(self, stack: ExitStack, options: Options, budget: Budget) -> Bench:
+        """Trace the workload, and refuse a budget that its native runs show to be too small."""
+        manifest = self.manifest.load() if self.manifest and not self.production else None
+        real = bool(manifest or not self.manifest)  # or the user's files may be encrypted ones
+        opening = open_bench(
+            self.workload, options, manifest, for_real=real, production=bool(self.production)
         )
+        try:
+            # The real run on the user's files comes when `stack` closes, and is never cut off.
+            with time_limit(budget.opening_s()):
+                bench = stack.enter_context(opening)
+                native_s, expected_s = bench.expected_lengths_s(Variant(Mode.SGX, self.settings))
+        except OutOfTime:
+            raise budget.refusal_at_opening() from None
+        budget.closing_s = _WRITING_S
+        if bench.program.executor.owes_real_run:
+            budget.closing_s += native_s
+        budget.check_native(native_s, expected_s)
+        return bench
 
     def perform(self, options: Options, folder: Path) -> Tuned:
         """Tune the workload, and put any helper library that its manifests load in `folder`."""
-        budget = Budget(self.runs, self.spare_s)
-        manifest = self.manifest.load() if self.manifest and not self.production else None
-        real = bool(manifest or not self.manifest)  # or the user's files may be encrypted ones
-        with open_bench(
-            self.workload, options, manifest, for_real=real, production=bool(self.production)
-        ) as bench:
-            tuner = Tuner(bench, self.settings, budget, self.allow_insecure)
-            tuning = tuner.tune(Subject.of(bench, self.settings, secret_key=bool(self.production)))
+        budget, show = Budget(self.budget_s, self.runs, self.spent_s), options.progress
+        options = replace(options, progress=lambda text: show(f"[{budget.status()}] {text}"))
+        with ExitStack() as stack:
+            bench = self._open(stack, options, budget)
+            production = bool(self.production)
+            trials = Trials(bench, self.settings, budget, self.allow_insecure, production)
+            native, baseline = time_baseline(trials)
+            if budget.is_timed and not self.budget_s:
+                limit = minutes_and_seconds(budget.limit_s)
+                options.note(f"Tuning takes at most {limit}, unless --budget gives another time.")
+            subject = Subject.of(bench, self.settings, secret_key=production)
+            tuning = tune(trials, subject, native, baseline)
             # The settings in the rows will not do, as they hide the values of variables.
             tuned = merged(self.settings, [step.move for step in tuning.made])
-            tuning = self._settled(tuning, tuned, bench, options)
+            tuning = self._settled(tuning, tuned, bench, options, budget)
             if not tuning.tuned.ok:
                 raise ExitcostError(
                     f"The tuned manifest failed when it was run again: {tuning.tuned.cause}."
@@ -98,8 +132,8 @@ class TuneJob(BaseModel):
                 shared = SharedManifests(public.template(before), public.template(after))
                 return Tuned(tuning, before, after, shared=shared)
             evidence = tuning.tuned.evidence
-            trials = [] if evidence == Evidence.ESTIMATED else [Confirmation(Mode.SGX, evidence)]
-            return Tuned(tuning, before, after, ship(bench, new, self.production, trials))
+            tried = [] if evidence == Evidence.ESTIMATED else [Confirmation(Mode.SGX, evidence)]
+            return Tuned(tuning, before, after, ship(bench, new, self.production, tried))
 
 
 def _keep(folder: Path, stem: str, suffix: str, text: str, *, private: bool) -> Path:

@@ -51,6 +51,8 @@ class Move:
 
     Rough figures will do, as they decide only the order in which moves are tried.
     """
+    parts: tuple["Move", ...] = field(default=(), compare=False)
+    """These moves were joined to make this one."""
 
     def expected_saving(self, share: Parts) -> float:
         """Return the share of the run that it should save, given the share of each part."""
@@ -72,6 +74,7 @@ def merged(base: Settings, moves: Sequence[Move]) -> Settings:
 
 def together(moves: Sequence[Move]) -> Move:
     """Return one move that makes all of these."""
+    parts = tuple(part for move in moves for part in move.parts or [move])
 
     def joined(texts: Iterable[str | None]) -> str:
         return "; ".join(dict.fromkeys(filter(None, texts)))
@@ -79,10 +82,11 @@ def together(moves: Sequence[Move]) -> Move:
     return Move(
         "together",
         merged(Settings(), moves),
-        f"proven only together: {joined(move.reason for move in moves)}",
-        joined(move.weakens for move in moves) or None,
-        joined(move.caveat for move in moves) or None,
+        f"proven only together: {joined(move.reason for move in parts)}",
+        joined(move.weakens for move in parts) or None,
+        joined(move.caveat for move in parts) or None,
         all(move.at_start for move in moves),
+        parts=parts,
     )
 
 

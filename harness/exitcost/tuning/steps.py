@@ -1,8 +1,11 @@
 """Judging each move by the runs before and after it, and summing up what a tuning found."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from enum import IntEnum, auto
 from functools import cached_property
+from itertools import takewhile
 from typing import Literal
 
 from exitcost.advice.rules import advise
@@ -10,6 +13,7 @@ from exitcost.analysis.breakdown import breakdown, modelled_s
 from exitcost.analysis.statistics import FEWEST_RUNS, SMALLEST_GAIN, Ratio
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import RPC_THREADS, Settings
+from exitcost.core.terms import Status
 from exitcost.results.tunings import Recommendation, TuningRecord
 from exitcost.tuning.floor import floor_of
 from exitcost.tuning.move import Move, together
@@ -122,6 +126,10 @@ class Step:
             return 1 - (self.after.enclave_size or 1) / (self.before.enclave_size or 1)
         return (modelled_s(self.before) - modelled_s(self.after)) / self.before.cost_s
 
+    @property
+    def counts_favour(self) -> bool:
+        return self.counted_saving > SMALLEST_GAIN
+
     def recommendation(self, applied: bool) -> Recommendation:
         before, after = self.before, self.after
         cpu = None
@@ -155,6 +163,9 @@ class Tuning:
     rows: list[Summary]
     untried: list[Move] = field(default_factory=list)
     """There was no time to try these moves, or to confirm them."""
+    exitless: Move | None = None
+    """The record names this move, which turns Exitless on or off, even if no step has it."""
+    production: bool = False
 
     @property
     def gain(self) -> float:
@@ -165,11 +176,55 @@ class Tuning:
         whole = Step(together([step.move for step in self.made]), self.baseline, self.tuned)
         return replace(self, made=[whole]) if whole.proven and not whole.move.weakens else None
 
+    @property
+    def gain_of_steps(self) -> float:
+        """Return the product of the steps' gains, which unlike `gain` counts a server's start."""
+        return math.prod(step.gain for step in self.made)
+
+    def proven_part(self) -> "Tuning":
+        """Return the tuning as far as its first step that is not proven."""
+        made = list(takewhile(lambda step: step.proven, self.made))
+        rest = self.made[len(made) :]
+        return replace(
+            self,
+            tuned=made[-1].after if made else self.baseline,
+            made=made,
+            offered=[*self.offered, *(step for step in rest if not step.proven)],
+        )
+
+    def with_rows(self, newer: Iterable[Summary]) -> "Tuning":
+        """Replace each row by its newer form, since later native runs change its prediction."""
+        by_key = {row.key: row for row in newer}
+        baseline, tuned, *rows = (
+            by_key.get(row.key, row) for row in (self.baseline, self.tuned, *self.rows)
+        )
+        return replace(self, baseline=baseline, tuned=tuned, rows=rows)
+
+    def _exitless(self) -> Recommendation:
+        """Return what Exitless gained, or why it was not timed."""
+        for step in self.made + self.offered:
+            if RPC_THREADS in step.move.settings:
+                return step.recommendation(step in self.made)
+        assert self.exitless
+        return Recommendation(
+            settings=Settings(self.exitless.settings),
+            applied=False,
+            reason=self.exitless.reason,
+            evidence=self.baseline.evidence,
+            status=Status.SKIPPED,
+            cause="--production refuses it" if self.production else "there was no time for it",
+            gain=None,
+            gain_ci=None,
+            eexit=(self.baseline.counts.eexit, None),
+            cpu_price_s=None,
+            security_price=self.exitless.weakens,
+            caveat=self.exitless.caveat,
+        )
+
     def record(self) -> TuningRecord:
         """Return the tuning as it is stored, with the largest proven gain first."""
         steps = self.made + self.offered
         ranked = sorted((s for s in steps if s.proven), key=lambda s: (s.gain_in != "run", -s.gain))
-        exitless = next(step for step in steps if RPC_THREADS in step.move.settings)
         before, after = self.baseline, self.tuned
         overall = Contrast.of(before, after)
         assert overall.gain
@@ -187,7 +242,8 @@ class Tuning:
             slowdown=(before.slowdown, after.slowdown),
             recommendations=[step.recommendation(step in self.made) for step in ranked],
             baseline=before.config,
-            exitless=exitless.recommendation(exitless in self.made),
+            stage=before.first_stage,
+            exitless=self._exitless(),
             breakdown=breakdown(before, self.rows),
             floor=floor_of(after, self.rows),
             advice=[asdict(item) for item in advise(after, self.rows)],
