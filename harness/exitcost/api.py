@@ -1,12 +1,13 @@
 """Running a workload and loading results from Python."""
 
 import multiprocessing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from re import sub
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from exitcost.analysis.summaries import load_summaries
 from exitcost.core.setting_values import checked_settings
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 
 __all__ = ["ExitcostError", "Row", "load_results", "load_rows", "new_results_folder", "run", "tune"]
 
+_Result = TypeVar("_Result")
+
 
 def new_results_folder(name: str) -> Path:
     """Return a path under results/ that no earlier run has used."""
@@ -57,6 +60,14 @@ def _workload(
     else:
         raise ExitcostError("There is nothing to run. Give an app, a command or an image.")
     return with_image_options(workload, image, volumes, None)
+
+
+def _done(workload: Workload, work: Callable[[], _Result]) -> _Result:
+    """An image takes namespaces that a process cannot leave, so they must not be the caller's."""
+    if not workload.image:
+        return work()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(work).result()
 
 
 def run(
@@ -90,16 +101,14 @@ def run(
         runs=runs or 10,
         fewer_if_long=not runs,
     )
-    if not workload.image:
-        return list(map(Row.of, run_job(job, options)))
-    # An image takes namespaces that a process cannot leave, so they must not be the caller's.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-        return list(map(Row.of, child.submit(run_job, job, options).result()))
+    return list(map(Row.of, _done(workload, partial(run_job, job, options))))
 
 
 def tune(
-    app: str | Path | Sequence[str],
+    app: str | Path | Sequence[str] = (),
     *,
+    image: str | Path | None = None,
+    volumes: Sequence[str] = (),
     budget: str | float | timedelta | None = None,
     runs: int | None = None,
     allow_insecure: bool = False,
@@ -118,7 +127,7 @@ def tune(
         raise ExitcostError("Give at least one run.")
     if isinstance(budget, timedelta):
         budget = budget.total_seconds()
-    workload = load_workload(app) if isinstance(app, str | Path) else command_workload(app)
+    workload = _workload(app, None if image is None else str(image), volumes)
     folder = Path(out or new_results_folder(workload.name))
     job = TuneJob(
         workload=workload.with_knobs(knobs or {}),
@@ -127,7 +136,8 @@ def tune(
         budget_s=None if budget is None else parse_time_span(budget, "The budget"),
         allow_insecure=allow_insecure,
     )
-    tuned = job.perform(Options(folder, load_machine_profile(profile), sgx), folder)
+    options = Options(folder, load_machine_profile(profile), sgx)
+    tuned = _done(workload, partial(job.perform, options, folder))
     return write_tuning(tuned, folder) | {"out": str(folder)}
 
 
