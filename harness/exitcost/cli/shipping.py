@@ -9,9 +9,11 @@ from exitcost.cli.next_step import NextStep, quoted
 from exitcost.cli.parameters import Arguments
 from exitcost.core.settings import Settings
 from exitcost.errors import ExitcostError
+from exitcost.host.gramine import MISSING, find_gramine
 from exitcost.manifests.risks import audited_risks
 from exitcost.production.folder import Shipment, require_room, some
 from exitcost.production.source import production_settings
+from exitcost.production.texts import IMAGE_VARIABLES
 from exitcost.support.text import flatten, parse_toml
 from exitcost.workloads.model import Workload
 
@@ -22,9 +24,10 @@ def production_request(
     """Return what to ship, and where. Call it before the program runs, as it may refuse."""
     workload, settings = request.single()
     settings = production_settings(workload, settings)
-    require_room(
-        folder := arguments.output or Path(f"{workload.name.replace('/', '_')}-production")
-    )
+    folder = arguments.output or Path(f"{workload.name.replace('/', '_')}-production")
+    require_room(folder, image=bool(workload.image))
+    if workload.image and not ((gramine := find_gramine()) and gramine.supports("sgx")):
+        raise ExitcostError(f"The new image gets a copy of this machine's Gramine, but {MISSING}.")
     if request.manifest:
         terminal.note(
             f"The folder is derived from a trace: of {request.manifest.path.name} it takes only "
@@ -62,7 +65,10 @@ def note_risks(terminal: Terminal, text: str, path: Path) -> None:
 def show_shipment(terminal: Terminal, shipment: Shipment) -> None:
     """Say what was written, what to do with it, and what it does not protect."""
     folder = unbroken(shipment.folder)
-    terminal.say(f"Wrote {folder}. Its README.md has the steps to sign and run it.", "bold")
+    steps = (
+        "build the image with its Dockerfile and run it" if shipment.image else "sign and run it"
+    )
+    terminal.say(f"Wrote {folder}. Its README.md has the steps to {steps}.", "bold")
     terminal.say("Before a release, check it with `exitcost verify`.")
     if shipment.stated:
         terminal.note(
@@ -73,6 +79,11 @@ def show_shipment(terminal: Terminal, shipment: Shipment) -> None:
         terminal.note(
             f"{shipment.folder}/private has a plain copy of {some(shipment.private)}, which not "
             "everyone may read."
+        )
+    if shipment.image and shipment.keyed:
+        terminal.note(
+            f"{shipment.folder}/{IMAGE_VARIABLES} has a plain copy of the variables that the image "
+            "sets. No plain copy goes into the new image."
         )
     if shipment.inputs:
         terminal.note(f"{shipment.folder}/input has a plain copy of {some(shipment.inputs)}.")

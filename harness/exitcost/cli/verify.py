@@ -1,6 +1,8 @@
 """The command that checks a production folder before a release."""
 
+import os
 import re
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,10 +76,18 @@ def verify(arguments: Arguments, folder: Path, settings: tuple[str, ...]) -> int
     from exitcost.cli.arguments import options_from
     from exitcost.cli.console import Terminal
     from exitcost.core.terms import Evidence
+    from exitcost.production.record import FolderRecord
     from exitcost.verification import gate
+    from exitcost.verification.engine import require_engine
 
     if not all(re.match(r"\w+=", setting) for setting in settings):
         raise ExitcostError("verify takes one folder, and then only NAME=VALUE settings for make.")
+    if FolderRecord.read(folder).image and os.geteuid() != 0:
+        # buildah, podman and our own runs of an image must all be in one user namespace.
+        require_engine()
+        os.execvp(
+            "buildah", ["buildah", "unshare", sys.executable, "-m", "exitcost", *sys.argv[1:]]
+        )
     for_make = dict(setting.split("=", 1) for setting in settings)
     with Terminal() as terminal:
         options = options_from(arguments, "verify", terminal)

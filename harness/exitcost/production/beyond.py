@@ -17,6 +17,7 @@ from exitcost.production.runtimes import LIBRARIES, PYTHON, Runtime, runtimes_of
 from exitcost.support.elf import first_bytes
 from exitcost.support.files import is_within
 from exitcost.support.process import capture
+from exitcost.support.roots import image_namespaces
 from exitcost.support.sizes import MIB
 from exitcost.support.tree import walk
 from exitcost.tracing.footprint import Footprint
@@ -28,6 +29,7 @@ _SHARED = {"bin", "sbin", "lib", "lib64", "share", "x86_64-linux-gnu", *INSTALLE
 _STANDARD_LIBRARY = re.compile(r"(.*/lib(64)?/(python|pypy)[\d.]+t?)/encodings/.*")
 _NOT_STANDARD = re.compile(r"(site|dist)-packages|test|idlelib|turtledemo|config-.*")
 _TIME_ZONES, _NOT_ZONES = "/usr/share/zoneinfo", re.compile("posix|right|localtime")
+_LINKERS = ("/lib/ld-musl-x86_64.so.1", "/lib64/ld-linux-x86-64.so.2")
 _MIME_TYPES = "/etc/mime.types"
 _UNWINDER = "libgcc_s.so.1"  # glibc loads it only once a thread is cancelled or exits early
 
@@ -133,12 +135,21 @@ def _much_used(files: Collection[str], work: str) -> list[str]:
     ]
 
 
+def _listings(libraries: tuple[str, ...], image: str | None) -> Iterator[list[str]]:
+    """Yield the commands that list what these libraries need."""
+    if not image:
+        for start in range(0, len(libraries), 200):
+            yield ["ldd", *libraries[start : start + 200]]
+    elif linker := next(filter(os.path.exists, _LINKERS), None):  # An image may have no ldd.
+        yield from ([linker, "--list", library] for library in libraries)
+
+
 @cache
-def _linked_libraries(libraries: tuple[str, ...], search_path: str) -> set[str]:
+def _linked_libraries(libraries: tuple[str, ...], search_path: str, image: str | None) -> set[str]:
     """Ask the dynamic linker what these libraries need. It runs none of their code."""
     found, env = set(), {"PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": search_path}
-    for start in range(0, len(libraries), 200):
-        listing = capture(["ldd", *libraries[start : start + 200]], env=env, timeout=600).stdout
+    for argv in _listings(libraries, image):
+        listing = capture(argv, env=env, timeout=600, namespaces=image_namespaces()).stdout
         found |= set(re.findall(r"=> (/.*) \(0x", os.fsdecode(listing)))
     return {os.path.normpath(path) for path in found if not is_glibc(path)}
 
@@ -235,7 +246,7 @@ def trusted_code(
         if runtime == PYTHON:
             more.add(_MIME_TYPES)  # The module mimetypes fails if it sees but cannot read this.
     native = (path for path in covered if any(fnmatchcase(path, name) for name in LIBRARIES))
-    libraries = _linked_libraries(tuple(sorted(native)), search_path) - covered
+    libraries = _linked_libraries(tuple(sorted(native)), search_path, privacy.image) - covered
     loaded = set(map(os.path.basename, traced))  # A namesake could be loaded in its place.
     libraries = {path for path in libraries if os.path.basename(path) not in loaded}
     libcs = (path for path in footprint.read if path.endswith("/libc.so.6"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from exitcost.core import settings as keys
-from exitcost.core.settings import Settings, Value
+from exitcost.core.settings import Settings, Storage, Value
 from exitcost.errors import ExitcostError
 from exitcost.manifests.bytecode import modules
 from exitcost.manifests.checks import file_path
@@ -93,11 +93,29 @@ class Design:
     port: Port | None
     limits: list[str]
     """These sentences say how far beyond its trace the enclave holds."""
+    image: bool = False
+    """This is true if the program's files are those of a container image."""
 
     @property
     def keyed(self) -> bool:
         """This is true if anything is encrypted."""
         return self.starter is not None
+
+    @property
+    def needs_hosts(self) -> bool:
+        """This is true if the folder must bring a hosts file, for finding the key server."""
+        return self.keyed and "/etc/hosts" not in self.trusted
+
+
+def _working_folder(staged: StagedWorkload) -> str:
+    """Return the folder whose files are the program's own.
+
+    Most images start their program in /, which holds the system. Such a program has no folder of
+    its own, so we name one that is empty.
+    """
+    if staged.image and staged.directory == Path("/"):
+        return PORTABLE_WORK
+    return str(staged.directory)
 
 
 def _private_name(path: str, work: str) -> str:
@@ -177,6 +195,7 @@ def _widened(
     needs = files.needs
     apart = {needs.work, str(Path.home()), *needs.tmpfs, *needs.passing, *needs.spare}
     apart |= needs.secret | needs.checked | files.readable | files.private
+    apart |= {volume.target for volume in staged.workload.volumes}
     search_path = ":".join(_search_path(staged, "LD_LIBRARY_PATH", None))
     return trusted_code(traced, files.own, footprint, apart, privacy, search_path)
 
@@ -214,10 +233,10 @@ def design(
 ) -> Design:
     """Return the design. `results` are the real paths of the files that a native run leaves."""
     staged, footprint, cached = derived.staged, derived.footprint, cache_prefix()
-    work = str(staged.directory)
+    work = _working_folder(staged)
     runtime = str(derived.gramine.runtime) if derived.gramine else NO_RUNTIME
     prefixes = install_prefixes({*footprint.programs, staged.entry()[0]}, work)
-    privacy = Privacy(work, tuple(prefixes))
+    privacy = Privacy(work, tuple(prefixes), staged.image.digest if staged.image else None)
     # Compiled modules are trusted, so none may be made from a private source or taken along.
     private_modules = set(filter(privacy.is_private, modules(footprint)))
     public = with_time_zones(_without_modules(footprint, private_modules))
@@ -228,7 +247,10 @@ def design(
         footprint=public.model_copy(update={"temporary_folders": set()}),
     )
     settings = with_affordable_slots(settings, footprint)
-    table = tomllib.loads(derived.text(settings, idle=idle))
+    has_folder = work == str(staged.directory)
+    # A derived manifest encrypts only the working folder. The sorting below encrypts all data.
+    for_derived = settings if has_folder else settings | {keys.STORAGE: Storage.TRUSTED.value}
+    table = tomllib.loads(derived.text(for_derived, idle=idle))
     loader, given = table["loader"], table["loader"].pop("env")
     program, argv = table["libos"].pop("entrypoint"), loader.pop("argv", [])
     argv_file, libos = loader.pop("argv_src_file", None), loader.pop("entrypoint", None)
@@ -250,7 +272,7 @@ def design(
     files = sort_files(
         derived.staged,
         footprint,
-        derived.plan(settings),
+        derived.plan(for_derived),
         settings,
         (listed - helpers) | private_modules,
         tmpfs,
@@ -263,6 +285,8 @@ def design(
         code = _widened(files, traced, staged, footprint, privacy)
     whole = {path.rstrip("/") for path in code.entries if path.endswith("/")}
     layout = lay_out(replace(files.needs, code=files.needs.code | code.files | whole))
+    if not has_folder:
+        layout = replace(layout, mounts={p: kind for p, kind in layout.mounts.items() if p != work})
     env = _environment(given, derived.staged, footprint.programs, settings, traced | files.private)
     more = filter(derived.plan(settings).libraries.may_search, code.library_folders)
     libraries = [*env["LD_LIBRARY_PATH"].split(":"), *more]
@@ -317,4 +341,5 @@ def design(
         libos=libos and file_path(libos),
         port=_port(staged, argv, env) if not idle else None,
         limits=_limits(settings, footprint, code),
+        image=staged.image is not None,
     )

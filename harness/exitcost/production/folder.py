@@ -11,20 +11,26 @@ from pathlib import Path
 
 from exitcost.core.settings import Settings, Storage
 from exitcost.errors import ExitcostError
+from exitcost.manifests.derived import DerivedManifest
 from exitcost.manifests.files import is_code
 from exitcost.manifests.risks import OLD_FILES, OPEN_SOCKETS, concessions, risks
+from exitcost.manifests.sizing import safe_size
 from exitcost.manifests.standalone import copy_scratch_file
 from exitcost.production import texts
 from exitcost.production.design import PORTABLE_WORK, Design
+from exitcost.production.gramine_copy import copy_gramine
+from exitcost.production.image_root import copy_root
 from exitcost.production.record import RECORD, FolderRecord
 from exitcost.production.source import ProductionManifest
-from exitcost.support.files import RESOURCES, is_within, refuse_existing
-from exitcost.tracing.footprint import Footprint
+from exitcost.support.files import RESOURCES, discard, is_within, refuse_existing, write_new
+from exitcost.support.roots import on_host
+from exitcost.tracing.footprint import Footprint, Headroom
 from exitcost.workloads.staging import StagedWorkload
 
 TEMPLATE = "app.manifest.template"
 _KEY_SERVER = "key-server.c"
 _FOLDERS = (texts.INPUT, texts.PRIVATE, texts.APP, texts.HELPERS)
+_FOR_AN_IMAGE = (*texts.CONTAINER_FILES, texts.ROOT, texts.GRAMINE)
 _WRITTEN = (TEMPLATE, "Makefile", "README.md", "hosts", _KEY_SERVER, RECORD, *_FOLDERS)
 BUILT = ("trial", "app.manifest", "app.manifest.sgx", "app.sig", "app.ca.crt", "key-server.bin")
 """The names that the Makefile replaces."""
@@ -44,6 +50,8 @@ class Shipment:
     stated: list[str]
     """Variables whose values the user must give to make, since the folder cannot hold them."""
     limits: list[str]
+    image: bool = False
+    """This is true if the folder builds a container image."""
 
 
 def _nearest(folder: Path) -> Path:
@@ -51,14 +59,17 @@ def _nearest(folder: Path) -> Path:
     return next(filter(os.path.lexists, (folder.absolute(), *folder.absolute().parents)))
 
 
-def require_room(folder: Path) -> None:
+def require_room(folder: Path, *, image: bool = False) -> None:
     """Refuse a folder in which we or the Makefile would replace anything."""
     if str(folder) == "-":
         raise ExitcostError("--production writes a folder. Name one with -o DIR.")
     place = _nearest(folder)
     if not (place.is_dir() and os.access(place, os.W_OK)):
         raise ExitcostError(f"{place} is not a folder that you may write to. Give another -o.")
-    for name in (*_WRITTEN, *BUILT, texts.CODE, *_OTHER_MAKEFILES):
+    names = [*_WRITTEN, *BUILT, texts.CODE, *_OTHER_MAKEFILES]
+    if image:
+        names += _FOR_AN_IMAGE
+    for name in names:
         refuse_existing(folder / name, "give another folder with -o")
 
 
@@ -139,18 +150,51 @@ def _record(design: Design, staged: StagedWorkload, exit_code: int) -> FolderRec
         timeout=workload.timeout,
         knobs=workload.knobs,
         server=workload.server,
+        image=staged.image.reference if staged.image else None,
+        digest=staged.image.digest if staged.image else None,
     )
 
 
 @contextmanager
-def _all_or_nothing(folder: Path) -> Iterator[Path]:
-    """Yield a draft of the folder, whose files move into it only if all could be written."""
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=_nearest(folder)) as draft:
-        yield Path(draft)
-        require_room(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in Path(draft).iterdir():
-            path.rename(folder / path.name)
+def _all_or_nothing(folder: Path, *, image: bool) -> Iterator[Path]:
+    """Yield a draft of the folder, whose files move into it only if all could be written.
+
+    The draft is named by a descriptor, since that also leads to it from within an image.
+    """
+    with on_host():
+        draft = Path(tempfile.mkdtemp(prefix=".writing-", dir=_nearest(folder)))
+        descriptor = os.open(draft, os.O_PATH)
+    try:
+        yield Path(f"/proc/self/fd/{descriptor}")
+        with on_host():
+            require_room(folder, image=image)
+            folder.mkdir(parents=True, exist_ok=True)
+            for path in draft.iterdir():
+                path.rename(folder / path.name)
+    finally:
+        os.close(descriptor)
+        with on_host():
+            discard(draft)
+
+
+def _write_for_image(design: Design, derived: DerivedManifest, draft: Path) -> dict[str, str]:
+    """Copy the program, its image's variables and Gramine. Return the texts that build an image."""
+    staged, footprint = derived.staged, derived.footprint
+    assert derived.gramine
+    copy_root(design, footprint, draft / texts.ROOT)
+    if design.keyed:
+        names = (name for name in design.variables if name not in design.stated)
+        entries = "".join(f"{name}={staged.environment[name]}\0" for name in names)
+        (draft / texts.PRIVATE).mkdir(mode=0o700, exist_ok=True)
+        write_new(draft / texts.IMAGE_VARIABLES, os.fsencode(entries), private=True)
+    with on_host():
+        gramine = copy_gramine(derived.gramine, draft / texts.GRAMINE)
+    epc_bytes = design.settings.enclave_size
+    if design.settings.edmm:  # The enclave then takes only the memory that it uses.
+        as_traced = footprint.model_copy(update={"headroom": Headroom()})
+        epc_bytes = min(epc_bytes, safe_size(as_traced, one_arena=True))
+    serves = bool(staged.workload.server)
+    return texts.container_files(design, gramine, serves=serves, epc_bytes=epc_bytes)
 
 
 def write_folder(
@@ -180,17 +224,20 @@ def write_folder(
     limits = _limits(design, prints, reads=bool(staged.stdin), serves=bool(staged.workload.server))
     files = {
         TEMPLATE: source.export(settings, folder),
-        "Makefile": texts.makefile(design, scratch=bool(scratch), encrypts_input=encrypts),
+        "Makefile": texts.makefile(
+            design, scratch=bool(scratch), encrypts_input=encrypts, reads=bool(staged.stdin)
+        ),
         "README.md": texts.readme(
             design, scratch=bool(scratch), inputs=sorted(inputs), limits=limits, tried=tried
         ),
         RECORD: _record(design, staged, exit_code).model_dump_json(indent=2) + "\n",
     }
     if design.keyed:
-        files[_KEY_SERVER] = (RESOURCES / "manifests/production" / _KEY_SERVER).read_text()
-    if design.keyed and "/etc/hosts" not in design.trusted:
+        with on_host():
+            files[_KEY_SERVER] = (RESOURCES / "manifests/production" / _KEY_SERVER).read_text()
+    if design.needs_hosts:
         files["hosts"] = "127.0.0.1 localhost\n"
-    with _all_or_nothing(folder) as draft:
+    with _all_or_nothing(folder, image=design.image) as draft:
         if encrypts or inputs:
             (draft / texts.INPUT).mkdir(mode=0o700)
         _copy(((path, draft / texts.INPUT / name) for name, path in inputs.items()), scratch)
@@ -204,7 +251,11 @@ def write_folder(
         if scratch:
             app = draft / texts.APP
             _copy(((f"{scratch}/{name}", app / name) for name in design.own_files), scratch)
+        if design.image:
+            files |= _write_for_image(design, source.derived, draft)
         for name, text in files.items():
             (draft / name).write_text(text, encoding="utf-8")
     private = list(design.private.values())
-    return Shipment(folder, design.keyed, sorted(inputs), private, design.stated, limits)
+    return Shipment(
+        folder, design.keyed, sorted(inputs), private, design.stated, limits, design.image
+    )

@@ -7,19 +7,19 @@ the Makefile refuses an input whose name the runtime could take for code.
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from exitcost.core.settings import Value
 from exitcost.production.beyond import site_folders
 from exitcost.production.layout import Layout
 from exitcost.production.runtimes import LIBRARIES, NODE, PYTHON, runtimes_of
+from exitcost.support.cache import cached_folder
 from exitcost.support.elf import is_elf
-from exitcost.support.files import RESOURCES
+from exitcost.support.files import RESOURCES, digest
+from exitcost.support.roots import on_host
 from exitcost.tracing.footprint import Footprint
 
-_HOOK = [
-    str(RESOURCES / "manifests" / "production" / name)
-    for name in ("exitcost_imports.pth", "exitcost_imports.py")
-]
+_HOOK = ("exitcost_imports.pth", "exitcost_imports.py")
 
 
 @dataclass
@@ -31,6 +31,19 @@ class InputGuard:
     helpers: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
     """The Makefile refuses an input whose path matches one of these shell patterns."""
+
+
+def _hook_files() -> list[str]:
+    """Return copies of the import hook in the cache, which a run within an image can see too."""
+    with on_host():
+        texts = {name: (RESOURCES / "manifests/production" / name).read_text() for name in _HOOK}
+
+    def write(folder: Path) -> None:
+        for name, text in texts.items():
+            (folder / name).write_text(text)
+
+    folder = cached_folder("builds", digest(texts), write)
+    return [str(folder / name) for name in _HOOK]
 
 
 def guard_inputs(
@@ -58,11 +71,11 @@ def guard_inputs(
         and not any(map(layout.takes_input, search_paths["PYTHONPATH"]))
     ):
         runtimes.remove(PYTHON)
-        guard.helpers = _HOOK
+        guard.helpers = _hook_files()
         guard.env["EXITCOST_DATA"] = "\n".join(layout.data)
         guard.env["EXITCOST_CODE"] = "\n".join(sorted({*layout.code_mounts, *beside_inputs}))
         for site in sites:
-            for file in _HOOK:
+            for file in guard.helpers:
                 path = os.path.join(site, os.path.basename(file))
                 guard.mounts.append({"path": path, "uri": f"file:{file}"})
         if not any("/.local/" in site for site in sites):

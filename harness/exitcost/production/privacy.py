@@ -21,6 +21,8 @@ class Privacy:
 
     work: str
     prefixes: tuple[str, ...]
+    image: str | None = None
+    """The files are in the image with this digest, so cached judgements hold only for that one."""
 
     def is_private(self, path: str) -> bool:
         """Data is private unless everyone may read it, and code if only its owner may.

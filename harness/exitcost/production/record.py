@@ -32,6 +32,9 @@ class FolderRecord(FrozenModel):
     timeout: float
     knobs: dict[str, Knob]
     server: Server | None
+    image: str | None = None
+    """The container image that the program came from, as --image takes it."""
+    digest: str | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Self:

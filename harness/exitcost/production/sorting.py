@@ -48,7 +48,7 @@ def sort_files(
     results: Collection[str],
 ) -> SortedFiles:
     """Sort the files by the derived manifest's `plan`, `listed` trusted files and `tmpfs`."""
-    work = str(staged.directory)
+    work = privacy.work
 
     def outside(path: str) -> bool:
         return not is_within(path, work)
@@ -85,6 +85,14 @@ def sort_files(
     private = set(filter(privacy.is_private, trusted | checked))
     if settings.storage == Storage.ENCRYPTED:
         private |= set(filter(os.path.getsize, in_root))
+        # What a volume brings is the user's data, even if it lies among the system's files.
+        volumes = [volume.target for volume in staged.workload.volumes]
+        private |= {
+            path
+            for path in (trusted & footprint.read) - chosen - footprint.programs
+            if any(is_within(os.path.realpath(path), volume) for volume in volumes)
+            if not (package_home(path, work) or was_run(path, footprint, runtimes))
+        }
     trusted, checked = trusted - private, checked - private
     seen = {path for path in footprint.inspected if outside(path) or installed(path)}
     seen = {path for path in seen if not _is_cache(path)}

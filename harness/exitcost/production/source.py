@@ -102,7 +102,8 @@ class ProductionManifest:
         if (settings, idle) not in self._designs:
             staged, work, full = self.derived.staged, PORTABLE_WORK, settings
             # Only a run under Gramine can show that the program does without its own identity.
-            as_traced = _USER in settings or not self.derived.gramine
+            # An image names its user and its folder itself.
+            as_traced = _USER in settings or not self.derived.gramine or bool(staged.image)
             if not as_traced:
                 full = Settings({_USER: _NOBODY, _GROUP: _NOBODY}) | settings
             if as_traced or staged.inputs or self._names_its_folder:
@@ -119,7 +120,8 @@ class ProductionManifest:
         plan = self.design(settings)
         areas = [area for area in plan.layout.names if area != plan.work]
         passing = {p for p in footprint.whole.files if any(is_within(p, area) for area in areas)}
-        trusted = {*footprint.read, *footprint.programs, *self.derived.plan(settings).code}
+        code = self.derived.plan(settings | {keys.STORAGE: Storage.TRUSTED.value}).code
+        trusted = {*footprint.read, *footprint.programs, *code}
         trusted -= {*plan.secret, *plan.private, "/etc/ld.so.cache"}
         encrypted = {*plan.secret, *plan.private, *passing - trusted}
         return Protection.of(trusted, encrypted, [*plan.checked, *plan.readable])

@@ -1,6 +1,7 @@
 """Renders the manifest template, the Makefile and the README of a production folder."""
 
 import json
+import math
 import os
 import re
 import shlex
@@ -16,13 +17,21 @@ from exitcost.manifests.checks import file_path
 from exitcost.manifests.encrypted import VARIABLES_FILE
 from exitcost.manifests.render import Raw, comment, dotted, toml_key, toml_value
 from exitcost.production.design import PORTABLE_WORK, PRIVATE_FILES, Design
+from exitcost.production.gramine_copy import CopiedGramine
 from exitcost.production.layout import Backing
 from exitcost.support.cache import cache_prefix
 from exitcost.support.files import RESOURCES, is_within
+from exitcost.support.roots import on_host
+from exitcost.support.sizes import MIB
 
 HELPERS, APP, INPUT, PRIVATE = "helpers", "app", "input", "private"
+ROOT, GRAMINE = "root", "gramine"
+"""A folder for a container image has the program's files and a copy of Gramine in these."""
+IMAGE_VARIABLES = f"{PRIVATE}/variables"
+"""This file has the variables that the program's image sets, each ended by a zero byte."""
 CODE = "code"
 """make links the program's own code into this folder, so the manifest need not say where it is."""
+CONTAINER_FILES = ("Dockerfile", ".dockerignore", "pod.yaml")
 _STARTER, _VARIABLES = "/dev/exitcost/starter", "/dev/exitcost/variables"
 """Where the enclave sees the starter, and its file. A listing of / does not show them there."""
 _OWN_VARIABLES = ("WORK_DIR", "APP_DIR", "INPUT_DIR", "ENCRYPTED_DIR")
@@ -50,11 +59,18 @@ def _environment() -> jinja2.Environment:
         "dotted": dotted,
         "comment": comment,
         "jinja": _in_jinja,
+        "json": _in_jinja,
         "recipe": _in_recipe,
         "literal": lambda name: re.sub(r"([*?\[\\])", r"\\\1", name),
     }
     environment.globals |= {"private_files": PRIVATE_FILES, "variables_file": VARIABLES_FILE}
+    environment.globals["image_variables"] = IMAGE_VARIABLES
     return environment
+
+
+def _template(name: str) -> jinja2.Template:
+    with on_host():
+        return _environment().get_template(name)
 
 
 def _in_jinja(value: object) -> str:
@@ -70,6 +86,8 @@ def _in_recipe(text: str) -> str:
 def prefix_variables(design: Design) -> dict[str, str]:
     """Name a variable for each place where programs are installed, and give its value here."""
     variables: dict[str, str] = {}
+    if design.image:
+        return variables
     for prefix in design.prefixes:
         name = "_".join(re.findall("[a-z][a-z0-9]*", os.path.basename(prefix).lower())) or "prefix"
         while f"{name}_dir" in variables or f"{name}_dir".upper() in _OWN_VARIABLES:
@@ -79,9 +97,10 @@ def prefix_variables(design: Design) -> dict[str, str]:
 
 
 class _Speller:
-    """Writes TOML strings in which paths are variables."""
+    """Writes TOML strings in which paths are variables. An image's files are below `root`."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, root: str) -> None:
+        self._root = root
         places = {path: name for name, path in prefix_variables(design).items()}
         places[design.runtime] = "gramine.runtimedir()"
         places |= {design.libos: "gramine.libos"} if design.libos else {}
@@ -109,6 +128,8 @@ class _Speller:
 
     def folder(self, path: str) -> str:
         """Spell a Jinja expression for the path of a folder of code on the host."""
+        if self._root:
+            return _in_jinja(self._root + path)
         places = {prefix: name for name, prefix in prefix_variables(self._design).items()}
         for place, name in (places | {self._design.work: "app_dir"}).items():
             if is_within(path, place):
@@ -120,6 +141,8 @@ class _Speller:
         for cached, name in self._design.helpers.items():
             if is_within(path, cached):
                 return toml_value(f"file:{HELPERS}/{name}{path.removeprefix(cached)}")
+        if self._root and not (is_within(path, self._design.runtime) or path == self._design.libos):
+            return toml_value(f"file:{self._root}{path}")
         return self._spell(f"file:{path}", "app_dir")
 
     def below(self, variable: str, name: str) -> Raw:
@@ -147,6 +170,8 @@ def _mounts(design: Design, spell: _Speller, in_place: bool) -> list[Raw]:
         files[_VARIABLES] = VARIABLES_FILE
     for path, name in files.items():
         mounts[path] = {"uri": spell.below("encrypted_dir", name), "type": "encrypted"}
+    if design.image:
+        mounts[design.runtime] = {"uri": spell.host(design.runtime)}
     for mount in design.other_mounts:
         rest = {key: value for key, value in mount.items() if key != "path"}
         if str(mount.get("uri")).startswith("file:"):
@@ -157,6 +182,8 @@ def _mounts(design: Design, spell: _Speller, in_place: bool) -> list[Raw]:
 
 def _has_own_code(design: Design) -> bool:
     """Tell whether the enclave takes anything but inputs from the working folder."""
+    if design.image:
+        return False
     mounts = design.layout.mounts.items()
     return any(backing == Backing.HOST and is_within(p, design.work) for p, backing in mounts)
 
@@ -176,7 +203,8 @@ def _known_inputs(design: Design) -> list[str]:
 
 def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
     """Render the manifest template. `in_place` takes trusted inputs from where they were traced."""
-    spell, env = _Speller(design), dict(design.env)
+    root = ROOT if design.image and not in_place else ""
+    spell, env = _Speller(design, root), dict(design.env)
     preload = env.pop("LD_PRELOAD", "") if design.keyed else ""
     folders = {  # Our own folders are as we made them, so Gramine may list those itself.
         path: design.left_out.get(path.rstrip("/"), ())
@@ -189,32 +217,47 @@ def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
         inputs = [toml_value(f"file:{path}") for path in design.checked]
     elif design.checked:
         inputs = [spell.below("input_dir", "")]
-    return (
-        _environment()
-        .get_template("app.manifest.template.j2")
-        .render(
-            design=design,
-            work_dir=PORTABLE_WORK if scratch else design.enclave_work,
-            app_dir=CODE,
-            prefixes=prefix_variables(design),
-            spell=spell,
-            env=env,
-            preload=preload,
-            starter=_STARTER,
-            variables=_VARIABLES,
-            argv=list(map(spell.inside, design.argv)),
-            mounts=_mounts(design, spell, in_place),
-            inputs=inputs,
-            files=[path for path in design.trusted if path not in folders],
-            folders=folders,
-            has_hosts="/etc/hosts" in design.trusted,
-        )
+    return _template("app.manifest.template.j2").render(
+        design=design,
+        work_dir=PORTABLE_WORK if scratch else design.enclave_work,
+        app_dir=CODE,
+        root=root,
+        prefixes=prefix_variables(design),
+        spell=spell,
+        env=env,
+        preload=preload,
+        starter=_STARTER,
+        variables=_VARIABLES,
+        argv=list(map(spell.inside, design.argv)),
+        mounts=_mounts(design, spell, in_place),
+        inputs=inputs,
+        files=[path for path in design.trusted if path not in folders],
+        folders=folders,
+        has_hosts="/etc/hosts" in design.trusted,
     )
+
+
+def _container_values(design: Design) -> dict[str, object]:
+    """Return the image's name, the folder's files that go into it, and the settings of a build."""
+    shipped, arguments = [ROOT], ["ISV_PROD_ID", "ISV_SVN", "ENCLAVE_SIZE"]
+    if design.helpers:
+        shipped.append(HELPERS)
+    if design.checked:
+        shipped.append(INPUT)
+    if design.needs_hosts:
+        shipped.append("hosts")
+    if design.port:
+        arguments.append("PORT")
+    if design.keyed:
+        arguments += ["KEY_SERVERS", "CA_CERT", "ENCRYPTED"]
+    words = re.findall("[a-z0-9]+", design.name.lower()[:40])
+    return {"tag": "-".join([*words, "sgx"]), "shipped": shipped, "arguments": arguments}
 
 
 def _folder_values(design: Design) -> dict[str, object]:
     layout = design.layout
     return {
+        **_container_values(design),
         "design": design,
         "prefixes": prefix_variables(design),
         "port": design.port and design.port.default,
@@ -228,26 +271,32 @@ def _folder_values(design: Design) -> dict[str, object]:
     }
 
 
-def makefile(design: Design, *, scratch: bool, encrypts_input: bool) -> str:
+def makefile(design: Design, *, scratch: bool, encrypts_input: bool, reads: bool) -> str:
     """Render the Makefile, which names the program's variables and never holds their values."""
-    for name in design.variables:
+    for name in design.stated if design.image else design.variables:
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
             raise ExitcostError(f"A Makefile cannot name the variable {name!r}. Rename it.")
     programs = [name for path, name in design.private.items() if os.access(path, os.X_OK)]
     stored = [design.layout.stored(folder) for folder in design.layout.folders]
     deepest = [name for name in stored if not any(n.startswith(f"{name}/") for n in stored)]
-    return (
-        _environment()
-        .get_template("Makefile.j2")
-        .render(
-            _folder_values(design),
-            encrypts_input=encrypts_input,
-            app_dir=APP if scratch else design.work,
-            known_inputs=_known_inputs(design),
-            folders=deepest,
-            programs=programs,
-        )
+    return _template("Makefile.j2").render(
+        _folder_values(design),
+        encrypts_input=encrypts_input,
+        app_dir=APP if scratch else design.work,
+        known_inputs=_known_inputs(design),
+        folders=deepest,
+        programs=programs,
+        reads=reads,
     )
+
+
+def container_files(
+    design: Design, gramine: CopiedGramine, *, serves: bool, epc_bytes: int
+) -> dict[str, str]:
+    """Render the files that build an image and run it on Kubernetes, by their names."""
+    values = _folder_values(design)
+    values |= {"gramine": gramine, "serves": serves, "epc_mib": math.ceil(epc_bytes / MIB)}
+    return {name: _template(f"{name.lstrip('.')}.j2").render(values) for name in CONTAINER_FILES}
 
 
 def readme(
@@ -257,14 +306,10 @@ def readme(
     work, argv = PORTABLE_WORK if scratch else design.enclave_work, design.argv
     if port := design.port:
         argv = [w.replace(str(port.traced), "PORT") if w in port.words else w for w in argv]
-    return (
-        _environment()
-        .get_template("README.md.j2")
-        .render(
-            _folder_values(design),
-            command=shlex.join(argv).replace(design.work, work),
-            inputs=inputs,
-            limits=limits,
-            tried=tried,
-        )
+    return _template("README.md.j2").render(
+        _folder_values(design),
+        command=shlex.join(argv).replace(design.work, work),
+        inputs=inputs,
+        limits=limits,
+        tried=tried,
     )

@@ -17,7 +17,11 @@ from exitcost.support.process import capture, last_line
 from exitcost.support.text import flatten
 
 _LEFT_BEHIND = {*BUILT, "encrypted", "output", ".git"}
-_MAKES_OWN_LINE = re.compile(rb"^make(\[\d+\])?: \*\*\* \[.*", re.MULTILINE)
+_MAKES_OWN_LINE = re.compile(
+    rb"^(make(\[\d+\])?: \*\*\* \[|.*building at STEP \"RUN |(error running )?subprocess).*",
+    re.MULTILINE,
+)
+"""make and buildah print such lines after the one that names the cause of a failure."""
 
 
 class CheckFailed(Exception):

@@ -19,6 +19,7 @@ from exitcost.emulation.emulator import emulated_environment
 from exitcost.errors import ExitcostError
 from exitcost.execution.command import Execution
 from exitcost.host.gramine import MISSING, Gramine, find_gramine
+from exitcost.images.namespaces import private_network
 from exitcost.manifests import risks
 from exitcost.manifests.encrypted import VARIABLES_FILE
 from exitcost.manifests.files import is_code
@@ -28,10 +29,14 @@ from exitcost.production.design import PRIVATE_FILES
 from exitcost.production.record import FolderRecord
 from exitcost.running.device import Device, choose_device
 from exitcost.running.starting import work_folder
+from exitcost.support.cache import cache_in_use
 from exitcost.support.files import discard, is_within
 from exitcost.support.process import capture
+from exitcost.verification.engine import own_engine, require_engine
 from exitcost.verification.folder_copy import CheckFailed, FolderCopy, read_measurement
+from exitcost.verification.image_runs import ImageRuns, require_image
 from exitcost.verification.key_server import KeyServer, key_server
+from exitcost.verification.layers import forbidden, search_image
 from exitcost.verification.native import files_in
 from exitcost.verification.runs import ProgramRuns, Replacement
 from exitcost.workloads.staging import LOOPBACK
@@ -117,19 +122,21 @@ class _Gate:
         for name in ("MAKEFLAGS", "MAKELEVEL"):  # The user's own make may be our parent.
             self._env.pop(name, None)
         self._measured = ""
-        self.servers = ExitStack()
+        self.servers, self.engines = ExitStack(), ExitStack()
         self.keyed, self.manifest = False, Settings()
         self.mrenclave: str | None = None
         self.notes: list[str] = []
 
     def checks(self) -> dict[str, Callable[[], str]]:
         """Return the checks in their order, by the names that --json gives them."""
+        of_image = {"image": self._image, "container": self._container}
         return {
             "build": self._build,
             "safe_manifest": self._safe_manifest,
             "same_measurement": self._same_measurement,
             "attestation": self._attestation,
             "output": self._output,
+            **(of_image if self._record.image else {}),
             "changed_code": self._changed_code,
             "changed_data": self._changed_data,
             "other_enclave": self._other_enclave,
@@ -225,9 +232,8 @@ class _Gate:
             self._trial = self._trial.having(PORT=str(_free_port()))
         self._trial.make("all")
         self._encrypt_afresh()
-        self._runs = ProgramRuns(
-            self._trial, self._record, self._device, self._scratch, self._stdin
-        )
+        runs = ImageRuns if self._record.image else ProgramRuns
+        self._runs = runs(self._trial, self._record, self._device, self._scratch, self._stdin)
         if self.keyed:
             self._start_key_server()
         self._good_run = self._runs.in_enclave()
@@ -243,6 +249,26 @@ class _Gate:
 
     def _output(self) -> str:
         return self._runs.compare(self._good_run, self._gramine.runtime)
+
+    def _image(self) -> str:
+        assert isinstance(self._runs, ImageRuns)
+        engine = self.engines.enter_context(own_engine(self._runs.new_folder()))
+        self._trial = self._trial.having(**engine.settings)
+        self._trial.make("image")
+        engine.export(layout := self._runs.new_folder())
+        notes = search_image(layout, forbidden(self._trial, self._runs.private_variables()))
+        discard(layout)
+        self.notes += notes
+        return (
+            "The Dockerfile builds an image with the same MRENCLAVE. Its layers and its history "
+            "hold no key, no plain copy, no private variable and nothing of the emulator."
+        )
+
+    def _container(self) -> str:
+        assert isinstance(self._runs, ImageRuns)
+        self._encrypt_afresh()
+        run = self._runs.in_container(self._trial)
+        return f"podman runs the image. {self._runs.compare(run, self._gramine.runtime)}"
 
     def _stops(self, replacement: Replacement | None = None) -> bool:
         """Run the enclave again, and tell whether it now fails."""
@@ -375,11 +401,17 @@ def verify(
     device = choose_device(options.sgx, gramine, options.profile)
     if device.evidence == Evidence.ESTIMATED:
         raise ExitcostError(f"No enclave can run here: {device.reason}. See `exitcost doctor`.")
-    with work_folder() as (scratch, problem):
+    with work_folder() as (scratch, problem), ExitStack() as for_image:
         if problem:
             raise ExitcostError(problem)
+        if record.image:
+            require_engine()
+            for_image.enter_context(cache_in_use())
+            require_image(record)
+            # The server of an image may listen on every address.
+            for_image.enter_context(private_network())
         gate = _Gate(folder.resolve(), settings, record, stdin, gramine, device, scratch.resolve())
-        with gate.servers:
+        with gate.servers, gate.engines:
             checks = _run_checks(gate, options)
     unprotected = _unprotected(gate.manifest, gate.keyed)
     return Verification(device.evidence, gate.mrenclave, checks, gate.notes, unprotected)

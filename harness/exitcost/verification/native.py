@@ -78,35 +78,42 @@ class NativeProgram:
     def _moved(self, text: str) -> str:
         return with_path_moved(text, self.enclave_work, str(self.work))
 
-    def environment(self, runtime: Path) -> dict[str, str]:
-        """Return the user's variables with the signed ones, less Gramine's libc in `runtime`."""
+    def signed_variables(self, runtime: Path) -> dict[str, str]:
+        """Return the program's signed variables, less Gramine's libc in `runtime`."""
         signed = {
-            key.removeprefix(keys.ENV): self._moved(str(value))
+            key.removeprefix(keys.ENV): str(value)
             for key, value in self.manifest.items()
             if key.startswith(keys.ENV)
             and not key.removeprefix(keys.ENV).startswith(_FOR_THE_ENCLAVE)
         }
         folders = signed.get("LD_LIBRARY_PATH", "").split(":")
         libraries = ":".join(path for path in folders if self.host_path(path) != str(runtime))
-        return {**os.environ, **signed, "LD_LIBRARY_PATH": libraries}
+        return signed | {"LD_LIBRARY_PATH": libraries}
 
-    def _mounts(self) -> list[Any]:
+    def environment(self, runtime: Path) -> dict[str, str]:
+        """Return the user's variables with the signed ones, as they are for a run in `work`."""
+        signed = self.signed_variables(runtime)
+        return {**os.environ, **{name: self._moved(value) for name, value in signed.items()}}
+
+    def mounts(self) -> list[Any]:
+        """Return the manifest's mounts, outer ones first."""
         mounts: list[Any] = list(self.manifest.entries("fs.mounts"))
         return sorted(mounts, key=lambda mount: len(mount["path"]))
 
     def mount_of(self, path: str) -> str:
         """Return the path of the innermost mount that holds a path of the enclave."""
-        holding = [mount["path"] for mount in self._mounts() if is_within(path, mount["path"])]
+        holding = [mount["path"] for mount in self.mounts() if is_within(path, mount["path"])]
         return str(holding[-1]) if holding else "/"
 
     def host_path(self, path: str) -> str:
         """Return the host's file behind a path that the enclave's program may name."""
         path = os.path.normpath(os.path.join(self.enclave_work, path))
-        for mount in reversed(self._mounts()):
+        for mount in reversed(self.mounts()):
             if is_within(path, mount["path"]) and "uri" in mount:
                 below = os.path.relpath(path, mount["path"])
                 return os.path.normpath(self.folder / file_path(mount) / below)
-        return path
+        root = self.folder / file_path(self.manifest.get("fs.root.uri", "file:/"))
+        return os.path.normpath(root / path.lstrip("/"))
 
     def _place(self, mount: Mapping[str, str], has_mounts_within: bool) -> None:
         """Put into `work` what one mount shows."""
@@ -139,6 +146,6 @@ class NativeProgram:
         """Make `work` afresh."""
         discard(self.work)
         self.work.mkdir()
-        mounts = [m for m in self._mounts() if is_within(m["path"], self.enclave_work)]
+        mounts = [m for m in self.mounts() if is_within(m["path"], self.enclave_work)]
         for number, mount in enumerate(mounts, start=1):
             self._place(mount, any(is_within(m["path"], mount["path"]) for m in mounts[number:]))

@@ -109,6 +109,9 @@ class ProgramRuns:
         if self._stdin:
             redirected = ["/bin/sh", "-c", 'exec "$@" <"$0"', self._stdin, *launch.argv]
             launch = replace(launch, argv=redirected)
+        return self._run(launch, folder)
+
+    def _run(self, launch: Launch, folder: Path) -> Execution:
         if not self._record.server:
             return run_command(launch, launch.directory or self._staged.directory, folder)
         server = ServerLoad(self._staged, self._record.server)
@@ -174,21 +177,22 @@ class ProgramRuns:
             move_path_in_file(path, str(program.work), program.enclave_work)
         return execution, self._output(execution, files | dict(view.changes().written))
 
+    def _enclave_launch(self, argv: list[str]) -> Launch:
+        return Launch(
+            argv,
+            self._device.environment(self._copy.env, self.new_folder()),
+            self._record.timeout,
+            native=False,
+            heeds_sigterm=bool(self._manifest.get("sys.enable_sigterm_injection")),
+            directory=self._copy.path,
+        )
+
     def in_enclave(self, replacement: Replacement | None = None) -> Execution:
         """Run the enclave that is signed in the copy."""
-        folder = self.new_folder()
-        argv = ["gramine-sgx", "app"]
+        folder, argv = self.new_folder(), ["gramine-sgx", "app"]
+        launch = self._enclave_launch(replacement.around(argv) if replacement else argv)
         with self._view(folder) as view:
-            launch = Launch(
-                replacement.around(argv) if replacement else argv,
-                self._device.environment(self._copy.env, self.new_folder()),
-                self._record.timeout,
-                namespaces=view.namespaces,
-                native=False,
-                heeds_sigterm=bool(self._manifest.get("sys.enable_sigterm_injection")),
-                directory=self._copy.path,
-            )
-            execution = self._execute(launch, folder)
+            execution = self._execute(replace(launch, namespaces=view.namespaces), folder)
         if replacement and not execution.stderr.read_bytes().startswith(_REPLACED.encode()):
             message = "Cannot show a changed file to the enclave, which needs unshare and mount."
             raise CheckFailed(message, self.log(execution))
