@@ -288,7 +288,7 @@ def design(
     if not has_folder:
         layout = replace(layout, mounts={p: kind for p, kind in layout.mounts.items() if p != work})
     env = _environment(given, derived.staged, footprint.programs, settings, traced | files.private)
-    more = filter(derived.plan(settings).libraries.may_search, code.library_folders)
+    more = filter(derived.plan(for_derived).libraries.may_search, code.library_folders)
     libraries = [*env["LD_LIBRARY_PATH"].split(":"), *more]
     env["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(libraries))
     generated = footprint.written & footprint.python_code

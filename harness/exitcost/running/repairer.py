@@ -71,7 +71,8 @@ class Repairer:
 
     def _next_step(self, variant: Variant, failure: Failure) -> Repairs | Failure:
         settings, gramine = self.runner.launcher.settings(variant), self.toolchain.gramine
-        if self._production and not traced_identity().keys() & settings.keys():
+        has_other_identity = self._production and not self.program.staged.image
+        if has_other_identity and not traced_identity().keys() & settings.keys():
             return replace(self._repairs, settings=self._repairs.settings | traced_identity())
         pinned = {*variant.settings, *self.program.staged.workload.manifest}
         if gramine and gramine.version < (1, 8):
