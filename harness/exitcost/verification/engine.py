@@ -14,6 +14,8 @@ from exitcost.support.process import capture
 from exitcost.verification.folder_copy import CheckFailed
 
 _IMAGE = "localhost/exitcost-verify"
+_MOST_PROCESSES = 32768
+"""podman lowers its own limit to the kernel's pid_max, which is at least this by default."""
 
 
 def require_engine() -> None:
@@ -36,9 +38,12 @@ class Engine:
         """These settings have a folder's Makefile use this engine."""
         build = [*self.buildah, "build", "--isolation=chroot", "--pull-never"]
         run = [*self.podman, "run", "--pull=never", "--network=host", "--log-driver=none"]
-        # podman would ask for higher limits than it may be allowed.
-        for name, limit in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
-            run.append("--ulimit={0}={1}:{1}".format(name, resource.getrlimit(limit)[1]))
+        # Unless it is told the limits, podman asks for higher ones than it may be allowed.
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        processes = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        if not 0 <= processes <= _MOST_PROCESSES:
+            processes = _MOST_PROCESSES
+        run += [f"--ulimit=nofile={files}:{files}", f"--ulimit=nproc={processes}:{processes}"]
         return {"IMAGE": _IMAGE, "BUILD": shlex.join(build), "RUN": shlex.join(run)}
 
     def export(self, layout: Path) -> None:
