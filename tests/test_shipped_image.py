@@ -20,8 +20,9 @@ JOB = b"""
 for file in /etc/password /etc/release /data/rows /etc/app.conf; do
     read -r line < $file
     test -n "$line" || exit 1
-    (echo "$line ${TOKEN?} ${GIVEN?}")
+    echo "$line ${TOKEN?} ${GIVEN?}"
 done > /data/log
+(echo child) && echo parent
 """
 FORBIDDEN = Forbidden(
     pieces={b"KEY-BYTES": "The signing key"},
