@@ -146,6 +146,8 @@ def _workload(arguments: Arguments) -> tuple[Workload, ManifestFile | None]:
 
 def _with_variables(workload: Workload, texts: Sequence[str]) -> Workload:
     """Apply --env. An error never shows the text, which may be a secret."""
+    if not texts:
+        return workload
     env = dict(workload.env)
     for text in texts:
         name, has_value, value = text.partition("=")
@@ -155,9 +157,11 @@ def _with_variables(workload: Workload, texts: Sequence[str]) -> Workload:
             raise ExitcostError("An --env names a variable that is not set. Add =VALUE to it.")
         env[name] = value if has_value else os.environ[name]
     try:
-        return Workload.model_validate(dict(workload) | {"env": env}) if texts else workload
+        Workload.model_validate(dict(workload) | {"env": env})
     except ValidationError:
         raise ExitcostError("The value of an --env is not UTF-8, as a manifest needs.") from None
+    # A copy still knows which keys the user gave. --production asks that of `storage`.
+    return workload.model_copy(update={"env": env})
 
 
 def _with_client(workload: Workload, arguments: Arguments) -> Workload:
