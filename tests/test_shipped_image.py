@@ -40,7 +40,11 @@ FORBIDDEN = Forbidden(
             "The signing key is in the image's file /tmp/key",
         ),
         ([[]], {"Cmd": ["KEY-BYTES"]}, "The signing key is in the image's configuration"),
-        ([[entry("enclave/root/x", b"salaries")]], {}, "input/ is in the image, as /enclave/root/x"),
+        (
+            [[entry("enclave/root/x", b"salaries")]],
+            {},
+            "input/ is in the image, as /enclave/root/x",
+        ),
         ([[]], {"Env": [f"TOKEN={TOKEN}"]}, "value of TOKEN is in the image's configuration"),
         ([[entry("./enclave/app.manifest.sgx", TOKEN.encode())]], {}, "value of TOKEN is in"),
     ],
