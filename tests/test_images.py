@@ -123,7 +123,7 @@ def test_a_workload_file_takes_its_paths_from_its_own_folder():
     workload, here = load_workload(write("sub/w.toml", text)), Path.cwd()
     assert workload.image == f"{here}/sub/app.tar"
     assert list(map(str, workload.volumes)) == [f"{here}/sub/in:/in:ro", f"{here}/out:/out"]
-    with pytest.raises(ExitcostError, match="are for an image"):
+    with pytest.raises(ExitcostError, match="is for an image"):
         load_workload(write("w.toml", 'command = "true"\nvolumes = ["a:/a"]'))
 
 
@@ -142,6 +142,11 @@ def test_arguments_and_entry_points_are_as_in_docker_run():
     assert argv(["ls"], "") == ["ls"]
     with pytest.raises(ExitcostError, match="no entry point and no command"):
         argv([], "")
+    workload = image_workload(image, [])
+    with stage_workload(with_image_options(workload, None, [], None, "/a/../b", "5:6")) as staged:
+        assert (staged.directory, staged.env["PWD"], staged.user) == (Path("/b"), "/b", (5, 6))
+    with pytest.raises(ExitcostError, match="--user is not right: give numbers"):
+        with_image_options(workload, None, [], user="nobody")
 
 
 @needs_tools

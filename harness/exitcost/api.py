@@ -59,7 +59,7 @@ def _workload(
         workload = command_workload(app)
     else:
         raise ExitcostError("There is nothing to run. Give an app, a command or an image.")
-    return with_image_options(workload, image, volumes, None)
+    return with_image_options(workload, image, volumes)
 
 
 def _done(workload: Workload, work: Callable[[], _Result]) -> _Result:

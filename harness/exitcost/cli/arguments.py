@@ -198,7 +198,12 @@ def request_from(
     """Return what the options ask to run. With `many`, each option takes a list of values."""
     workload, manifest = _workload(arguments)
     workload = with_image_options(
-        workload, arguments.image, arguments.volumes, arguments.entrypoint
+        workload,
+        arguments.image,
+        arguments.volumes,
+        entrypoint=arguments.entrypoint,
+        workdir=arguments.workdir,
+        user=arguments.user,
     )
     workload = _with_variables(workload, arguments.variables)
     assignments = pairs(arguments.assignments, "--set")

@@ -14,6 +14,7 @@ from exitcost.host.hyperfine import find_hyperfine
 from exitcost.host.machine import madagascar_bin, usable_cores
 from exitcost.host.obstacles import direct_obstacle, hardware_obstacle
 from exitcost.host.survey import HostSurvey, read_machine
+from exitcost.images.unpacking import missing_tools
 from exitcost.model.machine_profile import load_machine_profile
 from exitcost.model.matching import profile_for
 from exitcost.reporting.tables import Table
@@ -114,6 +115,13 @@ def _views() -> Check:
         return Check("Private views", "not usable" if problem else "work", problem)
 
 
+def _images() -> Check:
+    if not (missing := missing_tools()):
+        return Check("Container images", "ready")
+    fix = f"Optional. Run `apt install {' '.join(missing)}`."
+    return Check("Container images", f"need {', '.join(missing)}", fix)
+
+
 def _emulator() -> str:
     emulator_library()
     return "built; it gives no security"
@@ -137,6 +145,7 @@ def checks() -> list[Check]:
             f"Manifests are guessed: {tracing}." if tracing else None,
         ),
         _views(),
+        _images(),
         *_gramine(machine),
         *machine_checks(machine),
         _tried("SGX emulator", _emulator),

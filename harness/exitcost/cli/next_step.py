@@ -14,7 +14,7 @@ from exitcost.cli.parameters import Arguments
 
 # These options say what to run and where. The others belong to the command that was typed.
 _CARRIED_OVER = {
-    *("image", "volumes", "entrypoint", "variables"),
+    *("image", "volumes", "entrypoint", "workdir", "user", "variables"),
     *("stdin", "prepare", "timeout", "client", "check", "port", "warm_up", "allow_errors"),
     *("rpc_threads", "enclave_size", "storage", "assignments", "manifest", "defines", "targets"),
     *("profile", "sgx", "debug_gramine", "pin", "host", "slurm", "sbatch"),

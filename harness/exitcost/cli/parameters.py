@@ -29,6 +29,8 @@ class Arguments:
     image: str | None = None
     volumes: Sequence[str] = ()
     entrypoint: str | None = None
+    workdir: str | None = None
+    user: str | None = None
     variables: Sequence[str] = ()
     stdin: Path | None = None
     prepare: str | None = None
@@ -198,6 +200,8 @@ program = _together(
         help="Give the image a folder or a file.",
     ),
     click.option("--entrypoint", metavar="PROGRAM", help="Replace the image's entry point."),
+    click.option("--workdir", metavar="PATH", help="Replace the image's working folder."),
+    click.option("--user", metavar="UID[:GID]", help="Replace the image's user."),
     click.option(
         "--env",
         "-e",

@@ -45,6 +45,11 @@ class _ImageConfiguration(BaseModel):
     config: _HowToRun | None = None
 
 
+def missing_tools() -> list[str]:
+    """Return the programs that images need and this machine lacks. Their packages are so named."""
+    return [tool for tool in ("skopeo", "umoci", "patchelf") if not shutil.which(tool)]
+
+
 def _skopeo(*arguments: str) -> Captured:
     """Run skopeo under the machine's trust policy. Without this option it insists on having one."""
     has_policy = any(os.path.exists(os.path.expanduser(path)) for path in _POLICIES)
@@ -100,7 +105,7 @@ def _not_found(reference: str, complaints: list[str]) -> ExitcostError:
 def _find(reference: str) -> tuple[str, bytes]:
     """Return skopeo's name for the image, and the image's configuration."""
     candidates, complaints = sources(reference), []
-    if missing := [tool for tool in ("skopeo", "umoci", "patchelf") if not shutil.which(tool)]:
+    if missing := missing_tools():
         raise ExitcostError(
             f"Running an image needs {', '.join(missing)}. Run `apt install {' '.join(missing)}`."
         )

@@ -102,7 +102,8 @@ def plan_files(staged: StagedWorkload, footprint: Footprint, settings: Settings)
     encrypted = _chosen_to_encrypt(settings, staged.directory, data)
     if storage == Storage.ENCRYPTED:
         if staged.directory == Path("/"):
-            raise ExitcostError("Encrypted storage covers the current folder. Do not run it in /.")
+            fix = "Name the data's folder with --workdir" if staged.image else "Do not run it in /"
+            raise ExitcostError(f"Encrypted storage covers the current folder. {fix}.")
         mine = data | written | kept(footprint.inspected - read)
         encrypted = {path for path in mine if is_within(path, staged.directory)}
         folders = {folder for folder in folders if not is_within(folder, staged.directory)}

@@ -48,6 +48,8 @@ def require_success(staged: StagedWorkload, run: Execution, first: Run | None = 
     else:
         what = exit_failure(code).cause
         fix = "Make it work without exitcost first." if code else "Correct that and run again."
+    if code and staged.image and staged.image.uid == 0 and os.geteuid() != 0:
+        fix = "If it works in Docker, it may change its user, which takes root: try --user 1000."
     if first:
         fix = "It worked once: if it changes more than files, give a --prepare that undoes that."
     if run.problem:

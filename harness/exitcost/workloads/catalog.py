@@ -84,12 +84,15 @@ def command_workload(argv: Sequence[str], directory: Path | None = None) -> Work
         ) from None
 
 
+def _reason(error: ValidationError) -> str:
+    return error.errors()[0]["msg"].removeprefix("Value error, ")
+
+
 def _volume(text: str) -> Volume:
     try:
         return Volume.model_validate(text).located(Path())
     except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise ExitcostError(f"'{text}' is no volume: {reason}.") from None
+        raise ExitcostError(f"'{text}' is no volume: {_reason(error)}.") from None
 
 
 def image_workload(image: str, arguments: Sequence[str]) -> Workload:
@@ -109,22 +112,36 @@ def image_workload(image: str, arguments: Sequence[str]) -> Workload:
 
 
 def with_image_options(
-    workload: Workload, image: str | None, volumes: Sequence[str], entrypoint: str | None
+    workload: Workload,
+    image: str | None,
+    volumes: Sequence[str],
+    entrypoint: str | None = None,
+    workdir: str | None = None,
+    user: str | None = None,
 ) -> Workload:
-    """Give a workload another image or entry point, or more volumes. Paths start from here."""
-    changes: dict[str, object] = {"volumes": [*workload.volumes, *map(_volume, volumes)]}
+    """Apply the options that are named after those of `docker run`. Paths start from here."""
+    given: dict[str, object] = {"workdir": workdir, "user": user}
     if image:
-        changes["image"] = located(image, Path())
+        given["image"] = located(image, Path())
+    if volumes:
+        given["volumes"] = [*workload.volumes, *map(_volume, volumes)]
     if entrypoint is not None:
-        changes["entrypoint"] = [entrypoint] if entrypoint else []
-    if not (image or workload.image) and (volumes or entrypoint is not None):
-        raise ExitcostError("--volume and --entrypoint are for an image. Name one with --image.")
-    if image and (workload.runs_in_scratch or workload.is_built_in):
+        given["entrypoint"] = [entrypoint] if entrypoint else []
+    if not (changes := {key: value for key, value in given.items() if value is not None}):
+        return workload
+    if not (image or workload.image):
+        option = next(iter(changes)).removesuffix("s")
+        raise ExitcostError(f"--{option} is for an image. Name one with --image.")
+    if workload.runs_in_scratch or workload.is_built_in:
         raise ExitcostError(
             f"{workload.name} brings its own files, so it cannot run in an image. Give the image's "
             "arguments after `--`, and its data with --volume."
         )
-    return workload.model_copy(update=changes)
+    try:
+        return Workload.model_validate(dict(workload) | changes)
+    except ValidationError as error:
+        option = "".join(map(str, error.errors()[0]["loc"][:1])) or "image"
+        raise ExitcostError(f"--{option} is not right: {_reason(error)}.") from None
 
 
 def search_path(workload: Workload) -> str:

@@ -7,13 +7,6 @@ import tomli_w
 from exitcost.workloads.model import Workload
 
 
-def _image_keys(workload: Workload) -> str:
-    keys = {"image": workload.image, "volumes": list(map(str, workload.volumes))}
-    if workload.entrypoint is not None:
-        keys["entrypoint"] = workload.entrypoint
-    return f"\n# `command` replaces the image's arguments.\n{tomli_w.dumps(keys)}"
-
-
 def workload_text(
     workload: Workload, directory: str, outputs: Sequence[str], public_name: Callable[[str], str]
 ) -> str:
@@ -26,7 +19,7 @@ def workload_text(
         outputs = []  # a name may hold a secret, and without the key all files are compared
     table = workload.server and workload.server.model_dump(exclude_defaults=True)
     server = "\n" + tomli_w.dumps({"server": table}) if table else ""
-    container = "" if not workload.image else _image_keys(workload)
+    container = tomli_w.dumps(workload.image_keys)
     variables = "".join(f'\n# {name} = "give its value here"' for name in workload.env)
     knobs = tomli_w.dumps(workload.knobs).strip() or "# n = 1000"
     return f"""\

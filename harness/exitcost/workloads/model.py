@@ -23,6 +23,7 @@ from exitcost.images.image import Volume
 from exitcost.support.files import RESOURCES
 
 Knob = StrictInt | float | str
+_IMAGE_KEYS = ("image", "entrypoint", "workdir", "user", "volumes")
 
 
 def _as_list(value: object) -> object:
@@ -49,6 +50,18 @@ def _not_empty(command: str | list[str]) -> str | list[str]:
 def _blank_or_command(command: str | list[str]) -> str | list[str]:
     """An image needs no arguments."""
     return command if command == [] else _not_empty(command)
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("give a path in the image, which starts with /")
+    return path
+
+
+def _numeric_user(user: str) -> str:
+    if not re.fullmatch(r"\d{1,9}(:\d{1,9})?", user := user.strip(), re.ASCII):
+        raise ValueError("give numbers, as in 1000 or 1000:1000")
+    return user
 
 
 def _client_name(name: str) -> str:
@@ -94,6 +107,8 @@ class Workload(BaseModel):
     command: Annotated[Text | list[Text], AfterValidator(_blank_or_command)] = []
     image: Text | None = None
     entrypoint: Texts | None = None
+    workdir: Annotated[Text, AfterValidator(_absolute)] | None = None
+    user: Annotated[Text, AfterValidator(_numeric_user)] | None = None
     volumes: Annotated[list[Volume], BeforeValidator(_as_list)] = []
     suite: Literal["madagascar"] | None = None
     requires: Texts = []
@@ -118,15 +133,22 @@ class Workload(BaseModel):
     def _fits_together(self) -> Self:
         if self.image and (self.runs_in_scratch or self.suite):
             raise ValueError("an image has no scratch folder; bring its inputs in with 'volumes'")
-        if not self.image and (self.volumes or self.entrypoint is not None):
-            raise ValueError("'volumes' and 'entrypoint' are for an image; name one with 'image'")
+        if not self.image and (keys := list(self.image_keys)):
+            raise ValueError(f"'{keys[0]}' is for an image; name one with 'image'")
         if not self.image and not self.command:
             raise ValueError("'command' is missing or empty; name the program to run")
         return self
 
+    @property
+    def image_keys(self) -> dict[str, object]:
+        """The keys that concern an image and are set, as a workload file has them."""
+        keys = {key: getattr(self, key) for key in _IMAGE_KEYS}
+        keys["volumes"] = list(map(str, self.volumes)) or None
+        return {key: value for key, value in keys.items() if value is not None}
+
     def identity(self, exclude: Set[str] = frozenset()) -> dict[str, object]:
         """Return its keys for hashing. Those of images count only where there is an image."""
-        unused = set() if self.image else {"image", "entrypoint", "volumes"}
+        unused = () if self.image else _IMAGE_KEYS
         return self.model_dump(exclude={*exclude, *unused})
 
     @property

@@ -349,6 +349,11 @@ def _free_port(key: str) -> int:
 
 
 def _in_image(workload: Workload, image: Image, port: int | None) -> StagedWorkload:
+    if workload.workdir:
+        image = replace(image, working_folder=Path(os.path.normpath(workload.workdir)))
+    if workload.user:
+        uid, _, gid = workload.user.partition(":")
+        image = replace(image, uid=int(uid), gid=int(gid or 0))
     values = workload.knobs | ({"port": port} if port else {})
     env = {**image.env, "PWD": str(image.working_folder)}
     env |= {name: fill(value, values) for name, value in workload.env.items()}
