@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import tarfile
@@ -10,11 +11,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from elftools.elf.hash import ELFHashTable
 from hypothesis import given
 from hypothesis import strategies as st
 
 from exitcost import api
 from exitcost.errors import ExitcostError
+from exitcost.images import unpacking
 from exitcost.images.image import Volume
 from exitcost.images.references import located, short_name, sources
 from exitcost.images.unpacking import unpack
@@ -41,11 +44,13 @@ FILES = [
     link("srv/release", "/etc/os-release"),
     link("srv/upwards", "../../../../../../../../etc/os-release"),
     link("srv/host-only", sys.executable),
+    entry("mnt", b"a folder on the host"),
     entry("srv/log", b"first\n"),
 ]
 AS_CONFIGURED = [
     *("folder", "/srv", "user", "1234=99", "variable", "TOKEN", "variable", "HOME=/home/app"),
     *("unset", "EXITCOST_CACHE", "unset", "LANG", "absent", "host-only", "append", "log"),
+    *("file", "/mnt=a folder on the host"),
     *("file", "release=of the image", "file", "upwards=of the image"),
 ]
 
@@ -105,6 +110,12 @@ def test_a_name_is_looked_for_on_this_machine_first(monkeypatch):
 def test_a_bad_volume_is_refused(text):
     with pytest.raises(ExitcostError, match="is no volume"):
         with_image_options(image_workload("app", []), None, [text], None)
+
+
+def test_the_options_leave_the_storage_unchosen():
+    """Or a production folder would not encrypt the inputs."""
+    workload = with_image_options(image_workload("app", []), "app", ["a:/a"], "x", "/a", "1")
+    assert "storage" not in workload.model_fields_set
 
 
 @given(st.text("ab/:.,rowz \0", max_size=12))
@@ -266,6 +277,39 @@ def test_all_modes_run_the_images_own_files(compiler, tmp_path):
     assert_all_match(rows)
     assert '"native_exit_code":0' in Path("out/runs.jsonl").read_text()
     assert SECRET not in str(contents(Path("out")))
+
+
+@needs_tools
+@pytest.mark.views
+@pytest.mark.gramine
+def test_a_libc_newer_than_gramines_is_named(tmp_path):
+    """We get one by renaming a version in this machine's libc, and in all that asks for it."""
+
+    def elf_hash(name):
+        return struct.pack("<I", ELFHashTable.elf_hash(name))
+
+    old, new = b"GLIBC_2.34", b"GLIBC_2.99"
+    layer = [
+        (member, content.replace(old, new).replace(elf_hash(old), elf_hash(new)))
+        for member, content in probe_layer(tmp_path, "cc")
+    ]
+    image = docker_archive("new.tar", layer, FILES, **HOW_TO_RUN)
+    rows = rows_by_mode("--mode", "native,direct", "--image", image, code=1)
+    assert "needs GLIBC_2.99, newer than Gramine's libc" in rows["direct"]["cause"]
+
+
+@needs_tools
+@pytest.mark.skipif(os.geteuid() != 0, reason="an ordinary user's storage needs subordinate ids")
+def test_a_name_is_found_in_podmans_storage(monkeypatch, tmp_path):
+    storage = f'driver = "vfs"\ngraphroot = "{tmp_path}/graph"\nrunroot = "{tmp_path}/run"'
+    settings = write(tmp_path / "storage.conf", f"[storage]\n{storage}\n")
+    monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(settings))
+    archive, name = docker_archive("a.tar", [entry("file", b"stored")]), "localhost/app:1"
+    copy = ["skopeo", "copy", "-q", f"docker-archive:{archive}", f"containers-storage:{name}"]
+    subprocess.run(copy, check=True)
+    # Only the first place is tried, so that a failure cannot go on to a daemon or a registry.
+    monkeypatch.setattr(unpacking, "sources", lambda reference: sources(reference)[:1])
+    assert contents(unpack(name).root) == {"file": b"stored"}
 
 
 @needs_tools

@@ -36,6 +36,8 @@ def _private_key(gramine: Gramine) -> Path:
 
 
 def _run_tool(gramine: Gramine, argv: list[str], directory: Path) -> None:
+    if image_root() and gramine.version >= (1, 8):
+        argv = [*argv, "--chroot", str(directory)]
     done = capture(argv, cwd=directory, env=gramine.tool_environment(), timeout=3600)
     if b"not large enough" in done.stderr:
         raise Refused(TOO_SMALL, FailureKind.MEMORY)
@@ -66,15 +68,20 @@ def _sign(folder: Path, directory: Path, gramine: Gramine) -> None:
         sign()
 
 
-def _with_hashes(text: str, directory: Path) -> str:
-    """Give each trusted file its hash, because Gramine's tools cannot see the image."""
-    table, hashed = parse_toml(text, "The manifest"), []
+def _with_hashes(text: str, directory: Path, outline: Path) -> str:
+    """Give each trusted file its hash, because Gramine's tools cannot see the image.
+
+    The tools still look at each path, where the host may have a folder or deny us access.
+    So they get the `outline` as their root, which has the files' folders and nothing else.
+    """
+    table, paths = parse_toml(text, "The manifest"), []
     for entry in table["sgx"]["trusted_files"]:
-        paths = [path := file_path(entry)]
-        if path.endswith("/"):  # which also makes the walk follow a link
-            found = (os.path.normpath(name) for name, _ in walk(f"{directory / path}/"))
-            paths = sorted(filter(os.path.isfile, found))
-        hashed += [{"uri": f"file:{p}", "sha256": sha256_of_input(directory / p)} for p in paths]
+        path = os.path.normpath(directory / file_path(entry))
+        inside = (os.path.normpath(name) for name, _ in walk(f"{path}/"))  # which follows a link
+        paths += sorted(filter(os.path.isfile, inside)) if os.path.isdir(path) else [path]
+    for path in paths:
+        Path(f"{outline}{path}").parent.mkdir(parents=True, exist_ok=True)
+    hashed = [{"uri": f"file:{path}", "sha256": sha256_of_input(path)} for path in paths]
     table["sgx"]["trusted_files"] = hashed
     return hide_jinja(tomli_w.dumps(table))
 
@@ -99,7 +106,9 @@ def build_enclave(text: str, directory: Path, gramine: Gramine, work: Path, *, s
         if not (folder / "done").exists():
             template, finished = folder / "app.manifest.template", folder / "app.manifest"
             if image_root():
-                text, directory = _with_hashes(text, directory), folder
+                # The tools then run in this outline.
+                outline = folder / "outline"
+                text, directory = _with_hashes(text, directory, outline), outline
             template.write_text(text, encoding="utf-8")
             _run_tool(gramine, [gramine.tool("manifest"), str(template), str(finished)], directory)
             if sign:

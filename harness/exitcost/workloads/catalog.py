@@ -138,10 +138,12 @@ def with_image_options(
             "arguments after `--`, and its data with --volume."
         )
     try:
-        return Workload.model_validate(dict(workload) | changes)
+        checked = Workload.model_validate(dict(workload) | changes)
     except ValidationError as error:
         option = "".join(map(str, error.errors()[0]["loc"][:1])) or "image"
         raise ExitcostError(f"--{option} is not right: {_reason(error)}.") from None
+    # A copy remembers which keys the user has set, and a default storage is not a chosen one.
+    return workload.model_copy(update={key: getattr(checked, key) for key in changes})
 
 
 def search_path(workload: Workload) -> str:
