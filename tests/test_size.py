@@ -121,6 +121,8 @@ def printed(program, *words, code=0):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("exitcost.cli.arguments.run_jobs", run_jobs)
         words = ["size", "--out", "out", *words, "--", "true"]
+        if next(iter(program(None)))["facts"].get("server"):
+            words[1:1] = ["--client", "true"]
         done = CliRunner().invoke(cli, words, catch_exceptions=False, standalone_mode=False)
     assert done.return_value == code, done.stdout
     return done.stdout
@@ -242,6 +244,7 @@ def test_a_figure_of_this_host_is_never_passed_off_as_that_of_a_size():
 
     found = in_lab(paced, "p99<=1s", code=3)
     assert (found["machine"], value(found["lab-1"])) == (None, None)
+    assert found["answer"][0] == "No size can be judged for p99<=1s."
 
 
 def test_a_failed_run_recommends_nothing():
@@ -366,11 +369,17 @@ def test_a_bad_catalogue_is_refused_with_its_cause(text, message):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [([], "Give one"), (["--require", "startup<=1s"], "Limit `time`")]
+    ("words", "message"),
+    [
+        ([], "Give one"),
+        (["--require", "startup<=1s"], "Limit `time`"),
+        (["--require", "p99<=1s"], "Only a server"),
+        (["--profile", "none"], "no sizes for the profile 'none'"),
+    ],
 )
 def test_a_question_that_has_no_answer_is_refused_before_any_run(words, message):
     with pytest.raises(ExitcostError, match=message):
-        printed(None, *words)
+        printed(command(), *words)
 
 
 @pytest.mark.needs("strace", "hyperfine")

@@ -17,23 +17,29 @@ if TYPE_CHECKING:
     from exitcost.cli.next_step import NextStep
     from exitcost.sizes.catalogue import Catalogue, Family
     from exitcost.sizes.choice import SizeChoice
+    from exitcost.verdicts.targets import Target
 
 _MOST_RUNS = 10
 
 
-def _check_targets(texts: list[str]) -> None:
-    from exitcost.cli.results import parse_targets
-
-    if not texts:
+def _check_targets(targets: "list[Target]", is_server: bool) -> None:
+    """Refuse a question that no run could answer."""
+    if not targets:
         raise ExitcostError(
             "A size is chosen for a target. Give one, such as --require 'throughput>=20000' for a "
             "server, or --require 'time<=30s'."
         )
-    if any(target.figure == "startup" for target in parse_targets(texts)):
-        raise ExitcostError(
-            "Start-up is not predicted apart for each size. Limit `time`, which includes a "
-            "command's start-up, or judge startup with `exitcost run --profile NAME`."
-        )
+    for target in targets:
+        if target.figure == "startup":
+            raise ExitcostError(
+                "Start-up is not predicted apart for each size. Limit `time`, which includes a "
+                "command's start-up, or judge startup with `exitcost run --profile NAME`."
+            )
+        if not is_server and target.figure not in ("time", "slowdown"):
+            raise ExitcostError(
+                f"Only a server has the figure {target.figure}. Give its load with --client, or "
+                "limit `time` or `slowdown`."
+            )
 
 
 def _to_choose_from(
@@ -61,7 +67,8 @@ def _next_step(choice: "SizeChoice", arguments: Arguments, out: Path) -> "NextSt
     lead = leading_candidate(choice)
     if mending := failure_step([choice.native, *choice.rows], out):
         return mending
-    if choice.recommended or lead.row.estimate:
+    lacks_a_figure = any(figure.judged.value is None for figure in lead.figures)
+    if choice.recommended or lead.row.estimate or lacks_a_figure:
         return report_step(out)
     same = replace(arguments, profile=None)
     profile = lead.size.family.profile or lead.size.family.stand_in
@@ -79,14 +86,14 @@ def _show(terminal: "Terminal", choice: "SizeChoice", arguments: Arguments, out:
     terminal.say(f"{title_of(choice.native)}\n{first}", "bold")
     for paragraph in others:
         terminal.say(paragraph)
-    if any(row.ok for row in choice.rows):
+    if ran := any(row.ok for row in choice.rows):
         terminal.table(sizes_table(choice, every=arguments.verbose))
         terminal.points(choice_notes(choice))
     rows = [choice.native, *(each.row for each in choice.candidates)]
     terminal.points([*caveats(rows), *warnings(rows)], "yellow")
     if arguments.verbose:
         terminal.points(source_notes(choice))
-    more = "" if arguments.verbose else " --verbose lists every size, with sources."
+    more = " --verbose lists every size, with sources." if ran and not arguments.verbose else ""
     terminal.say(f"\nResults are in {unbroken(out)}.{more}")
     terminal.next_step(_next_step(choice, arguments, out))
 
@@ -134,7 +141,7 @@ def size(arguments: Arguments, catalogue: Path | None) -> int:
     from exitcost.cli.arguments import options_from, request_from, run_jobs
     from exitcost.cli.console import Terminal
     from exitcost.cli.provisional import with_provisional_lines
-    from exitcost.cli.results import note_caveats
+    from exitcost.cli.results import note_caveats, parse_targets
     from exitcost.core.terms import Mode
     from exitcost.experiments.job import Job
     from exitcost.reporting.rows import rows_json
@@ -147,13 +154,13 @@ def size(arguments: Arguments, catalogue: Path | None) -> int:
     from exitcost.sizes.predicting import profiles_to_run
     from exitcost.sizes.question import SizeQuestion, keep_question
 
-    targets, today = list(arguments.targets), datetime.date.today()
-    _check_targets(targets)
+    targets, today = parse_targets(arguments.targets), datetime.date.today()
     listed, left_out = _to_choose_from(load_catalogue(catalogue), arguments.profile, today)
     offer_gramine(arguments)
     with Terminal() as terminal:
         request = request_from(arguments, terminal)
         workload, settings = request.single()
+        _check_targets(targets, is_server=bool(workload.server))
         options = options_from(replace(arguments, profile=None), workload.name, terminal)
         enclaves = [Variant(Mode.SGX, settings, each) for each in profiles_to_run(listed.sizes())]
         job = Job(
@@ -168,7 +175,7 @@ def size(arguments: Arguments, catalogue: Path | None) -> int:
     store = Store(options.out)
     question = SizeQuestion(
         workload=target_owner(rows[0]),
-        targets=targets,
+        targets=[target.text for target in targets],
         catalogue=listed,
         left_out=left_out,
         rows=[row.key for row in rows],

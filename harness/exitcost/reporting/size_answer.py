@@ -95,6 +95,8 @@ def _verdict_sentences(choice: SizeChoice, lead: Candidate) -> list[str]:
         return [f"No size can be recommended for {targets}.", trouble(lead.row)]
     if lead.availability == Availability.RETIRED:
         return [f"No size can be recommended for {targets}, as all of these are retired."]
+    if all(figure.judged.value is None for figure in lead.figures):
+        return [f"No size can be judged for {targets}.", *lead.reasons]
     figures = _figures_sentence(choice, lead)
     if choice.recommended:
         first = f"The smallest size that meets {targets} is {_described(lead)}."

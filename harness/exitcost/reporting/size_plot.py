@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -86,9 +87,9 @@ def size_plot(choice: SizeChoice) -> Figure | None:
             axes.axvspan(place - 0.5, place + 0.5, label="recommended", **shade)
     panels[-1].set_xticks(range(len(sizes)), list(map(_label, sizes)), rotation=90, fontsize=6.5)
     panels[-1].set_xlabel("size, smallest first")
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes in panels:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=4)
+    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=4)
     return figure

@@ -184,7 +184,7 @@ class Catalogue(FrozenModel):
         found = [name for name in self.families if name.lower() == wanted] or [
             name
             for name, family in self.families.items()
-            if wanted in (str(family.profile).lower(), str(family.stand_in).lower())
+            if wanted in (each.lower() for each in (family.profile, family.stand_in) if each)
         ]
         if not found:
             choices = f"Choose from {', '.join(self.families)}, or add yours with --catalogue."
