@@ -231,6 +231,12 @@ def request_from(
             terminal.note(f"{name} is now {RENAMED[name][0]}.")
         texts[name if name in workload.knobs else full_key(name, tuple(workload.knobs))] = text
     axes = {key: _values(text, key, workload, many) for key, text in texts.items()}
+    encrypts = keys.Storage.ENCRYPTED in axes.get(keys.STORAGE, [workload.storage])
+    if encrypts and workload.volumes and not (workload.workdir or arguments.production):
+        terminal.note(
+            "Encrypted storage covers only the image's working folder. If the data is in a volume "
+            "elsewhere, name that with --workdir."
+        )
     # A variable that is set and not swept belongs to the workload, and results hide its value.
     variables = {
         key: str(values[0])

@@ -78,7 +78,7 @@ class Redactor:
         """Return the public name of any file. The workload's folder is shown, as arguments are."""
         folder = ""
         is_input = os.path.lexists(path) and not self.is_written(path)
-        if is_within(os.path.dirname(path), self._staged.directory):
+        if path.startswith("/") and is_within(os.path.dirname(path), self._staged.directory):
             folder = os.path.join(self._staged.directory, "")
         name = path.removeprefix(folder)
         if is_input or not path.startswith("/"):  # a profile has words for sockets and pipes

@@ -185,6 +185,8 @@ class StartingState:
         """
         footprint = self._footprint
         made = footprint.folders_made & footprint.temporary_folders
+        if self._staged.directory == Path("/"):  # as in many images; /tmp is still elsewhere
+            return {os.path.realpath(f) for f in made if is_within(f, "/tmp")}
         return {os.path.realpath(f) for f in made if not is_within(f, self._staged.directory)}
 
     def _reset(self) -> None:
