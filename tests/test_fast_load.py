@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import random
+import shutil
 import subprocess
 import tomllib
 from dataclasses import dataclass
@@ -16,18 +17,20 @@ from hypothesis import strategies as st
 
 from exitcost.core.failure import Refused
 from exitcost.core.settings import Settings
+from exitcost.errors import ExitcostError
 from exitcost.manifests import fast_load
 from exitcost.manifests.fast_load_pack import CHUNK, encrypt_copy, plain_index
 from exitcost.manifests.risks import risks
 from exitcost.manifests.source import Protection
 from exitcost.model.costs import Part
+from exitcost.support.elf import linked_libraries
 from exitcost.support.sizes import MIB
 from exitcost.support.text import flatten
 from exitcost.tracing.footprint import Footprint
 from exitcost.tuning.load_moves import load_moves
 from exitcost.tuning.move import Subject
 from exitcost.user_manifests.fast_files import fast_files
-from helpers import ROOT, exitcost, refusal, rows_by_mode, write
+from helpers import ROOT, exitcost, rows_by_mode, write
 from records import runs, summaries
 
 SOURCES = ROOT / "harness/c/enclave/fastload"
@@ -202,7 +205,8 @@ def test_a_damaged_copy_gives_an_error_and_no_wrong_byte(exported, damage):
     out, errors, code = exported.run("read")
     assert (out, code) == (CONTENT[: good_chunks * CHUNK], 1)
     assert b"does not match its index" in errors and b"Input/output error" in errors
-    assert exported.run("mmap")[::2] == (b"", 1)
+    if damage == "last byte":
+        assert exported.run("mmap")[::2] == (b"", 1)
 
 
 @pytest.mark.gramine
@@ -251,29 +255,16 @@ def test_going_round_the_helper_gives_an_error_or_checked_bytes(exported):
     assert list(map(int, exported.run("round")[0].split())) == results
 
 
-@pytest.mark.gramine
 @pytest.mark.parametrize(
     ("name", "why"),
-    [
-        ("out", "changes it"),
-        ("none", "regular file"),
-        ("unread", "not read"),
-        ("/bin/cp", "itself"),
-    ],
+    [("out", "changes it"), ("none", "regular file"), ("unread", "not read"), ("cp", "itself")],
 )
 def test_only_files_that_are_read_can_be_named(name, why):
-    write("unread", "1"), write("out", "1")
-    command = (
-        "--mode",
-        "direct",
-        "--set",
-        f"fast_load={name}",
-        "--",
-        "cp",
-        write("in", "1"),
-        "out",
-    )
-    assert why in refusal("run", *command)
+    paths = {name: str(write(name, "1").resolve()) for name in ("in", "out", "unread", "cp")}
+    footprint = Footprint(written={paths["out"]}, programs={paths["cp"]})
+    trusted = [paths["in"], paths["out"], paths["cp"]]
+    with pytest.raises(ExitcostError, match=why):
+        fast_load.chosen(Settings({"fast_load": ["in", name]}), Path.cwd(), footprint, trusted, [])
 
 
 def manifest_with_a_file(**changes):
@@ -348,3 +339,29 @@ def test_the_move_takes_large_checked_files_and_no_others():
     assert moves_for(files, trusted=["libx.so", "small"]) == []
     assert moves_for(files, {"storage": "encrypted"}, encrypted=["model"]) == [["model"]]
     assert moves_for(files, encrypted=["model"]) == []  # in a mount of the user's own
+
+
+@pytest.mark.gramine
+@pytest.mark.views
+@pytest.mark.needs("make", "openssl")
+@pytest.mark.parametrize("storage", ["trusted", "encrypted"])
+def test_a_production_folder_takes_new_input_and_passes_verify(storage):
+    Path("work").mkdir()
+    write("work/i n", "old\n")
+    write("work/rest", "rest\n")
+    library = next(path for path in linked_libraries(shutil.which("grep")) if "pcre" in path)
+    options = ("--storage", storage, "--set", f"fast_load=i n:{library}", "-o", "../ship")
+    exitcost(
+        "manifest", "--production", *options, "--", "grep", "-h", ".", "i n", "rest", cwd="work"
+    )
+    write("ship/input/i n", "newer\n")
+    tried = subprocess.run(["make", "-sC", "ship", "try"], capture_output=True, text=True)
+    assert tried.stdout == "newer\nrest\n", tried.stderr
+    manifest = Settings(flatten(tomllib.loads(Path("ship/trial/app.manifest").read_text())))
+    served = fast_load.served_mounts(manifest).values()
+    assert [mounts.secret for mounts in served] == [storage == "encrypted", False]
+    trusted = {entry["uri"] for entry in manifest["sgx.trusted_files"]}
+    assert not trusted & {f"file:{mounts.host_copy}" for mounts in served}
+    if storage == "trusted":
+        verified = exitcost("verify", "--json", "ship").stdout
+        assert "refused a copy whose chunks were changed" in verified

@@ -162,7 +162,7 @@ def cached_index(path: str | Path) -> Path:
     def write(folder: Path) -> None:
         (folder / name).write_bytes(fast_load_pack.plain_index(Path(path)))
 
-    return cached_folder("inputs", digest(sha256_of_input(path), name), write) / name
+    return cached_folder("inputs", digest(sha256_of_input(path), path), write) / name
 
 
 def secret_store(encrypted: str | Path) -> str:

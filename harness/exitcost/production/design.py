@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from exitcost.core import settings as keys
@@ -95,6 +95,9 @@ class Design:
     """These sentences say how far beyond its trace the enclave holds."""
     image: bool = False
     """This is true if the program's files are those of a container image."""
+    fast: dict[str, str | None] = field(default_factory=dict)
+    """Maps each file of `fast_load` to its index among the helpers. A secret file has none."""
+    fast_script: str | None = None
 
     @property
     def keyed(self) -> bool:
@@ -132,7 +135,8 @@ def _without_modules(footprint: Footprint, sources: Collection[str]) -> Footprin
     return footprint.model_copy(update={"read": read, "inspected": inspected})
 
 
-def _helper_names(paths: Collection[str]) -> dict[str, str]:
+def helper_names(paths: Collection[str]) -> dict[str, str]:
+    """Give each of our files a name of its own in the folder."""
     names: dict[str, str] = {}
     for path in sorted(paths):
         if not any(is_within(path, other) for other in names):
@@ -336,7 +340,7 @@ def design(
         private={path: _private_name(path, work) for path in sorted(files.private)},
         readable=sorted(files.readable),
         prefixes=prefixes,
-        helpers=_helper_names({*mounted, *(path.rstrip("/") for path in helpers)}),
+        helpers=helper_names({*mounted, *(path.rstrip("/") for path in helpers)}),
         runtime=runtime,
         libos=libos and file_path(libos),
         port=_port(staged, argv, env) if not idle else None,

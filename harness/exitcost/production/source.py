@@ -19,6 +19,7 @@ from exitcost.manifests.risks import FLOCK, risks
 from exitcost.manifests.source import Protection
 from exitcost.production.design import PORTABLE_WORK, PRIVATE_FILES, Design, design
 from exitcost.production.environment import without_users_values
+from exitcost.production.fast_files import with_fast_load
 from exitcost.production.headroom import roomy_settings
 from exitcost.production.texts import template
 from exitcost.support.files import is_within
@@ -108,9 +109,8 @@ class ProductionManifest:
                 full = Settings({_USER: _NOBODY, _GROUP: _NOBODY}) | settings
             if as_traced or staged.inputs or self._names_its_folder:
                 work = str(staged.directory)
-            self._designs[settings, idle] = design(
-                self.derived, full, self.results, work, idle=idle
-            )
+            plain = design(self.derived, full | {keys.FAST_LOAD: []}, self.results, work, idle=idle)
+            self._designs[settings, idle] = with_fast_load(plain, settings, self.derived)
         return self._designs[settings, idle]
 
     def protection(self, settings: Settings, footprint: Footprint) -> Protection:
@@ -124,7 +124,7 @@ class ProductionManifest:
         trusted = {*footprint.read, *footprint.programs, *code}
         trusted -= {*plan.secret, *plan.private, "/etc/ld.so.cache"}
         encrypted = {*plan.secret, *plan.private, *passing - trusted}
-        return Protection.of(trusted, encrypted, [*plan.checked, *plan.readable])
+        return Protection.of(trusted, encrypted, [*plan.checked, *plan.readable]).without(plan.fast)
 
     def encrypted_files(self, settings: Settings) -> EncryptedFiles | None:
         """Return the encrypted copies, or None if nothing is encrypted."""
@@ -143,6 +143,7 @@ class ProductionManifest:
             plan.layout.names | private,
             plan.layout.folders,
             {name: staged.environment[name] for name in names},
+            fast=[path for path, index in plan.fast.items() if not index],
         )
 
     def text(self, settings: Settings, *, idle: bool = False) -> str:

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
@@ -13,10 +13,12 @@ import jinja2
 
 from exitcost.core.settings import Value
 from exitcost.errors import ExitcostError
+from exitcost.manifests import fast_load
 from exitcost.manifests.checks import file_path
 from exitcost.manifests.encrypted import VARIABLES_FILE
 from exitcost.manifests.render import Raw, comment, dotted, toml_key, toml_value
 from exitcost.production.design import PORTABLE_WORK, PRIVATE_FILES, Design
+from exitcost.production.fast_files import served_within, stored_stem
 from exitcost.production.gramine_copy import CopiedGramine
 from exitcost.production.layout import Backing
 from exitcost.support.cache import cache_prefix
@@ -180,6 +182,54 @@ def _mounts(design: Design, spell: _Speller, in_place: bool) -> list[Raw]:
     return [toml_value({"path": spell.inside(path), **mounts[path]}) for path in sorted(mounts)]
 
 
+def _fast_mounts(design: Design, spell: _Speller, in_place: bool) -> Iterator[Raw]:
+    for number, (path, cached_index) in enumerate(design.fast.items()):
+        if cached_index:
+            copy, index = spell.host(path), spell.host(cached_index)
+            if path in design.checked and not in_place:
+                copy = spell.below("input_dir", design.layout.given(path))
+        elif in_place:
+            stem = fast_load.secret_stem("{{ encrypted_dir }}", path)
+            copy, index = Raw(f'"file:{stem}.data"'), Raw(f'"file:{stem}.index"')
+        else:
+            copy = spell.below("encrypted_dir", f"{stored_stem(design, path)}.data")
+            index = spell.below("encrypted_dir", f"{stored_stem(design, path)}.index")
+        device = Raw(copy.replace("file:", "dev:", 1))
+        yield from map(toml_value, fast_load.mounts(number, device, index, secret=not cached_index))
+
+
+def _in_shell(design: Design, path: str) -> str:
+    """Spell for a recipe where the plain file is that the program opens as `path`."""
+    if path in design.private:
+        return f'"$$PRIVATE"/{_in_recipe(design.private[path])}'
+    if path in design.checked or path in design.secret:
+        return f'"$$INPUT"/{_in_recipe(design.layout.given(path))}'
+    if design.image:
+        return _in_recipe(ROOT + path)
+    for name, prefix in prefix_variables(design).items():
+        if is_within(path, prefix):
+            below = _in_recipe(path.removeprefix(prefix))
+            return f'"$$(printenv {name.upper()} | grep . || echo {_in_recipe(prefix)})"{below}'
+    if is_within(path, design.work):
+        return _in_recipe(f"{CODE}/{os.path.relpath(path, design.work)}")
+    return _in_recipe(path)
+
+
+def _fast_commands(design: Design) -> dict[str, list[str]]:
+    """Return the recipe lines that make indexes, and those that take a key and a folder."""
+    indexing, encrypting = [], []
+    for path, index in design.fast.items():
+        assert design.fast_script
+        script = f"python3 {HELPERS}/{design.helpers[design.fast_script]}"
+        if index:
+            target = _in_recipe(f"{HELPERS}/{design.helpers[index]}")
+            indexing.append(f"{script} index -- {_in_shell(design, path)} {target}")
+        else:
+            stem = _in_recipe(stored_stem(design, path))
+            encrypting.append(f"{script} encrypt -- {_in_shell(design, path)} $(2)/{stem} $(1)")
+    return {"fast_indexing": indexing, "fast_encrypting": encrypting}
+
+
 def _has_own_code(design: Design) -> bool:
     """Tell whether the enclave takes anything but inputs from the working folder."""
     if design.image:
@@ -207,14 +257,16 @@ def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
     spell, env = _Speller(design, root), dict(design.env)
     preload = env.pop("LD_PRELOAD", "") if design.keyed else ""
     folders = {  # Our own folders are as we made them, so Gramine may list those itself.
-        path: design.left_out.get(path.rstrip("/"), ())
+        path: (*design.left_out.get(path.rstrip("/"), ()), *served_within(design, path))
         for path in design.trusted
         if (path.endswith("/") and not is_within(path, cache_prefix()))
         or path[:-1] in design.left_out
     }
-    inputs = []
+    inputs, inputs_without = [], []
     if in_place:
-        inputs = [toml_value(f"file:{path}") for path in design.checked]
+        inputs = [toml_value(f"file:{path}") for path in design.checked if path not in design.fast]
+    elif served := [design.layout.given(path) for path in design.checked if path in design.fast]:
+        inputs_without = served
     elif design.checked:
         inputs = [spell.below("input_dir", "")]
     return _template("app.manifest.template.j2").render(
@@ -229,9 +281,10 @@ def template(design: Design, *, scratch: bool, in_place: bool = False) -> str:
         starter=_STARTER,
         variables=_VARIABLES,
         argv=list(map(spell.inside, design.argv)),
-        mounts=_mounts(design, spell, in_place),
+        mounts=[*_mounts(design, spell, in_place), *_fast_mounts(design, spell, in_place)],
         inputs=inputs,
-        files=[path for path in design.trusted if path not in folders],
+        inputs_without=inputs_without,
+        files=[path for path in design.trusted if path not in folders and path not in design.fast],
         folders=folders,
         has_hosts="/etc/hosts" in design.trusted,
     )
@@ -280,7 +333,7 @@ def makefile(design: Design, *, scratch: bool, encrypts_input: bool, reads: bool
     stored = [design.layout.stored(folder) for folder in design.layout.folders]
     deepest = [name for name in stored if not any(n.startswith(f"{name}/") for n in stored)]
     return _template("Makefile.j2").render(
-        _folder_values(design),
+        _folder_values(design) | _fast_commands(design),
         encrypts_input=encrypts_input,
         app_dir=APP if scratch else design.work,
         known_inputs=_known_inputs(design),

@@ -1,5 +1,6 @@
 """The checks that a production folder must pass before a release, in their order."""
 
+import os
 import shutil
 import socket
 import stat
@@ -20,8 +21,9 @@ from exitcost.errors import ExitcostError
 from exitcost.execution.command import Execution
 from exitcost.host.gramine import MISSING, Gramine, find_gramine
 from exitcost.images.namespaces import private_network
-from exitcost.manifests import risks
+from exitcost.manifests import fast_load, risks
 from exitcost.manifests.encrypted import VARIABLES_FILE
+from exitcost.manifests.fast_load_pack import CHUNK
 from exitcost.manifests.files import is_code
 from exitcost.manifests.tables import put
 from exitcost.options import Options
@@ -32,6 +34,7 @@ from exitcost.running.starting import work_folder
 from exitcost.support.cache import cache_in_use
 from exitcost.support.files import discard, is_within
 from exitcost.support.process import capture
+from exitcost.support.search import file_has_word
 from exitcost.verification.engine import own_engine, require_engine
 from exitcost.verification.folder_copy import CheckFailed, FolderCopy, read_measurement
 from exitcost.verification.image_runs import ImageRuns, require_image
@@ -319,7 +322,27 @@ class _Gate:
                 file.write(start)
         return bool(paths) and self._stops()
 
+    def _refuses_changed_chunks(self, served: fast_load.FastMounts) -> None:
+        """Flip a bit in each chunk of a file of `fast_load`, which keeps its size."""
+        self._encrypt_afresh()
+        replacement = self._replacement(os.path.normpath(self._trial.path / served.host_copy), b"")
+        with replacement.changed.open("r+b") as file:
+            for start in range(0, replacement.changed.stat().st_size, CHUNK):
+                byte = os.pread(file.fileno(), 1, start)[0]
+                os.pwrite(file.fileno(), bytes([byte ^ 1]), start)
+        run = self._runs.in_enclave(replacement)
+        reported = any(file_has_word(log, "fast_load:") for log in (run.stdout, run.stderr))
+        if not reported and run.exit_code == self._good_run.exit_code:
+            name = Path(served.host_copy).name
+            raise CheckFailed(f"The enclave still runs when the chunks of {name} are changed.")
+
     def _changed_data(self) -> str:
+        if served := list(fast_load.served_mounts(self.manifest).values()):
+            self._refuses_changed_chunks(served[0])
+            self.notes.append(
+                "With fast_load, a helper in the enclave checks some files in place of Gramine. It "
+                "refused a copy whose chunks were changed."
+            )
         inputs = self._trial.path / (self._trial.setting("INPUT") or "input")
         if hashed := [path for path in self._runs.program.trusted if is_within(path, inputs)]:
             self._encrypt_afresh()

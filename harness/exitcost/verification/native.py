@@ -11,11 +11,12 @@ from typing import Any
 from exitcost.core import settings as keys
 from exitcost.core.settings import Settings
 from exitcost.manifests.checks import file_path
+from exitcost.manifests.fast_load import served_mounts
 from exitcost.production.design import PRIVATE_FILES
 from exitcost.support.files import discard, is_within
 from exitcost.support.sizes import MIB
 
-_FOR_THE_ENCLAVE = ("EXITCOST_", "SECRET_PROVISION_", "LD_PRELOAD")
+_FOR_THE_ENCLAVE = ("EXITCOST_", "SECRET_PROVISION_", "LD_PRELOAD", "LD_AUDIT", "FAST_LOAD_")
 
 
 def with_path_moved(text: str, old: str, new: str) -> str:
@@ -59,8 +60,9 @@ class NativeProgram:
 
     @property
     def trusted(self) -> list[str]:
-        """Return the host's path of every trusted file."""
-        entries = self.manifest.entries("sgx.trusted_files")
+        """Return the host's path of every trusted file, and of those that `fast_load` checks."""
+        served = (m.host_copy for m in served_mounts(self.manifest).values() if not m.secret)
+        entries = [*self.manifest.entries("sgx.trusted_files"), *served]
         return [os.path.normpath(self.folder / file_path(entry)) for entry in entries]
 
     @property
