@@ -165,7 +165,9 @@ def test_a_size_that_meets_the_target_only_in_the_middle_of_its_range_is_not_rec
     found = in_lab(command(cores=2), "time<=1.55s")
     assert (verdicts(found)[0], found["machine"]) == ("too close to call", "lab-2")
     assert "The smaller lab-1 is too close to call." in found["answer"]
-    assert in_lab(command(), "time<=1.55s", code=3)["machine"] is None
+    found = in_lab(command(), "time<=1.55s", code=3)
+    assert found["machine"] is None
+    assert found["notes"][0].startswith("On lab-1, time<=1.55s is too close. The limit lies")
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,11 @@ def _availability_note(choice: SizeChoice) -> str:
 def choice_notes(choice: SizeChoice) -> list[str]:
     """Say what the figures do not show, and which sizes cannot be had."""
     notes = [reason for each in choice.candidates for reason in each.reasons]
-    if leading_candidate(choice).row.ok:  # or else the answer has said what went wrong
+    lead = leading_candidate(choice)
+    for judged in (figure.judged for figure in lead.figures):
+        if judged.verdict == Verdict.TOO_CLOSE:
+            notes.append(f"On {lead.size.name}, {judged.target} is too close. {judged.reason}")
+    if lead.row.ok:  # or else the answer has said what went wrong
         notes += [trouble(row) for row in choice.rows if not row.ok]
     if any(row.predicted for row in choice.rows):
         notes += [_cores_note(choice), _stand_in_note(choice)]

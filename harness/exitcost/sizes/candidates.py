@@ -72,11 +72,11 @@ class Candidate:
 
     @property
     def reasons(self) -> list[str]:
-        """Why the verdict is in doubt, and why any figure is only a bound."""
+        """Why the verdict is not known, and why any figure is only a bound."""
         found = []
         for figure in self.figures:
             found += [figure.may_be_worse, figure.may_be_better]
-            if self.verdict != Verdict.MISSED:
+            if self.verdict == figure.judged.verdict == Verdict.UNKNOWN:
                 found.append(figure.judged.reason)
         return list(dict.fromkeys(filter(None, found)))
 

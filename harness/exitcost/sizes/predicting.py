@@ -43,20 +43,20 @@ def profiles_to_run(sizes: Iterable[MachineSize]) -> list[MachineProfile]:
     return list(profiles.values())
 
 
-def _widened(middle: float, ends: Sequence[float]) -> tuple[float, float]:
-    """Add a stand-in's error to a range, as one more independent error."""
-    down, up = (
-        math.hypot(math.log(end / middle), math.log(STAND_IN)) for end in (min(ends), max(ends))
-    )
-    return middle * math.exp(-down), middle * math.exp(up)
+def _widened(figures: Iterable[tuple[float, tuple[float, float]]]) -> tuple[float, float]:
+    """Add a stand-in's error to each range, as one more independent error, and cover them all."""
+    ends = []
+    for middle, range_ in figures:
+        down, up = (math.hypot(math.log(end / middle), math.log(STAND_IN)) for end in range_)
+        ends += [middle * math.exp(-down), middle * math.exp(up)]
+    return min(ends), max(ends)
 
 
 def _as_stand_in(predictions: Sequence[Prediction]) -> Prediction:
     """Return the first prediction, with ranges that cover the others and a stand-in's error."""
-    first = predictions[0]
-    low, high = _widened(first.slowdown, [end for each in predictions for end in each.range])
-    times = _widened(first.time_s, [end for each in predictions for end in each.time_range_s])
-    return first.model_copy(update={"range": (max(1.0, low), high), "time_range_s": times})
+    low, high = _widened((each.slowdown, each.range) for each in predictions)
+    times = _widened((each.time_s, each.time_range_s) for each in predictions)
+    return predictions[0].model_copy(update={"range": (max(1.0, low), high), "time_range_s": times})
 
 
 class SizePredictor:
