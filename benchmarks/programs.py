@@ -1,6 +1,6 @@
-"""Ordinary commands with no hand edit: do they run, and how good is the estimate?
+"""Ordinary programs with no hand edit: do they run, and how good is the estimate?
 
-No constant of the estimate was fitted on them. Name some to run only those.
+Name some to run only those. A server is judged by the time until it is ready.
 """
 
 import argparse
@@ -14,17 +14,24 @@ from statistics import median
 from pydantic import BaseModel
 
 from benchmarks.common import scratch, show
+from benchmarks.large_programs import LARGE_PROGRAMS, PACKAGES, large_workload
+from exitcost.analysis.summaries import SEARCH_STAGE
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import EDMM, Settings
 from exitcost.core.terms import Mode
-from exitcost.experiments.job import Job, run_job
+from exitcost.errors import ExitcostError
+from exitcost.experiments.bench import NATIVE
+from exitcost.experiments.estimating import estimated
+from exitcost.experiments.opening import open_bench
+from exitcost.experiments.planning import plan
 from exitcost.model.machine_profile import load_machine_profile
 from exitcost.options import Options
-from exitcost.reporting.tables import count, ratio
-from exitcost.running.device import SgxChoice
+from exitcost.reporting.tables import count, ratio, seconds
+from exitcost.results.runs import Outcome
 from exitcost.running.launcher import Variant
 from exitcost.support.process import capture
-from exitcost.workloads.catalog import command_workload
+from exitcost.workloads.catalog import command_workload, load_workload
+from exitcost.workloads.model import Knob, Workload
 
 PYTHON = "/usr/bin/python3"
 ODD_NAME = "caf\u00e9 'one' \"two\" {{ three }} {% x.txt"
@@ -49,10 +56,11 @@ FILES = {
     ODD_NAME: "odd\n",
 }
 BUILDS = {
-    "Go, static": "CGO_ENABLED=0 go build -o sum-go sum.go",
-    "Java": "javac Sum.java",
-    "OpenMP": "cc -O2 -fopenmp loops.c -o loops",
+    "Go, static": ("sum-go", "CGO_ENABLED=0 go build -o sum-go sum.go"),
+    "Java": ("Sum.class", "javac Sum.java"),
+    "OpenMP": ("loops", "cc -O2 -fopenmp loops.c -o loops"),
 }
+"""Each has the file that it makes, and the command that makes it."""
 COMMANDS = {
     "sh script": ["./count.sh", "it's {{ done }}"],
     "Python script": ["./words.py"],
@@ -81,6 +89,22 @@ COMMANDS = {
     "date in a time zone": ["env", "TZ=Asia/Tokyo", "date", "-d", "@0"],
     "odd file name": ["wc", ODD_NAME],
 }
+SERVERS: dict[str, dict[str, Knob]] = {
+    "redis": {"requests": 500},
+    "memcached": {"requests": 100},
+    "nginx": {"seconds": 1},
+    "node-api": {"seconds": 1},
+    "python-api": {"seconds": 1},
+}
+"""These built-in servers get a short load, as only their start-up is judged."""
+NAMES = [*COMMANDS, *LARGE_PROGRAMS, *SERVERS]
+
+
+class EmulatedRuns(BaseModel):
+    """What a program took natively and on the emulator. A later model can be judged against it."""
+
+    native: Summary
+    enclave: Summary
 
 
 class EstimatedFigure(BaseModel):
@@ -96,11 +120,13 @@ class EstimatedFigure(BaseModel):
 
 
 class ProgramScore(BaseModel):
-    """One program."""
+    """The figures of a command's whole run, or of a server until it is ready."""
 
     name: str
+    is_server: bool
+    native_s: float
     exits: EstimatedFigure
-    slowdown: EstimatedFigure
+    time_s: EstimatedFigure
     in_range: bool
 
 
@@ -112,92 +138,133 @@ def _prepare(folder: Path) -> None:
         (folder / name).chmod(0o755 if text.startswith("#!") else 0o644)
 
 
-def _run(name: str, sgx: SgxChoice, runs: int, settings: Settings) -> list[Summary]:
-    variants = [Variant(Mode.NATIVE), Variant(Mode.SGX, settings)]
-    job = Job(
-        workload=command_workload(COMMANDS[name]),
-        variants=variants,
-        runs=runs,
-        startup=False,
-        for_real=False,
-    )
-    with scratch() as out:
-        return run_job(job, Options(out, load_machine_profile("icelake"), sgx))
-
-
-def _score(name: str, runs: int, settings: Settings) -> ProgramScore | str:
-    """Or why there is none."""
-    if name in BUILDS:
-        capture(["sh", "-c", BUILDS[name]], cwd=Path.cwd())
+def _workload(name: str, python: Path) -> Workload:
+    if name in SERVERS:
+        return load_workload(name).with_knobs(SERVERS[name])
+    if name in LARGE_PROGRAMS:
+        return large_workload(name, python)
+    if name in BUILDS and not Path(BUILDS[name][0]).exists():
+        capture(["sh", "-c", BUILDS[name][1]], cwd=Path.cwd())
     if not shutil.which(COMMANDS[name][0]):
-        return "not installed"
-    rows = [*_run(name, "emulator", runs, settings), *_run(name, "estimate", 1, settings)]
-    if cause := next((row.cause for row in rows if row.cause), None):
-        return cause
-    native, real, base, guess = rows
-    assert native.median_s and real.median_s and base.median_s and guess.median_s
-    assert real.counts.eexit and guess.counts.eexit and guess.estimate
-    # Against the same native time, so that only the added time is judged.
-    shift = native.median_s - base.median_s
-    low, high = guess.estimate.range_s
+        raise ExitcostError("not installed")
+    return command_workload(COMMANDS[name])
+
+
+def _run(
+    workload: Workload, variant: Variant, rounds: int, kept: Path
+) -> tuple[EmulatedRuns, Outcome]:
+    """Return the emulator's runs, which are made only if `kept` lacks them, and a new estimate.
+
+    The estimate starts from the same native runs, so that only the added time is judged.
+    """
+    with scratch() as out:
+        options = Options(out, load_machine_profile("icelake"), "emulator")
+        with open_bench(workload, options, for_real=False) as bench:
+            # The estimate comes first, since a run under Gramine may repair the manifest.
+            unrepaired = plan(bench.program, bench.launcher, variant, SEARCH_STAGE, None)
+            footprint = bench.program.footprint.model_copy(deep=True)
+            if not kept.exists():
+                # This stage leaves out the extra runs of a prediction.
+                native, enclave = bench.measure(
+                    [NATIVE, variant], rounds, stage=SEARCH_STAGE, startup=False, recorded=False
+                )
+                if cause := native.cause or enclave.cause:
+                    raise ExitcostError(cause)
+                kept.write_text(EmulatedRuns(native=native, enclave=enclave).model_dump_json())
+    runs = EmulatedRuns.model_validate_json(kept.read_bytes())
+    return runs, estimated(unrepaired, footprint, runs.native)
+
+
+def _score(name: str, runs: EmulatedRuns, guess: Outcome) -> ProgramScore:
+    if guess.failure:
+        raise ExitcostError(guess.failure.cause)
+    native, real = runs.native, runs.enclave
+    assert guess.counts and guess.estimate
+    if real.facts.server:
+        counts = real.counts.startup, guess.counts.startup
+        times = native.startup_s, real.startup_s, guess.startup_s
+        ends = guess.estimate.startup_range_s
+    else:
+        counts = real.counts, guess.counts
+        times = native.median_s, real.median_s, guess.wall_s
+        ends = guess.estimate.range_s
+    real_exits, guessed_exits = (each and each.eexit for each in counts)
+    native_s, real_s, guessed_s = times
+    assert real_exits and guessed_exits and native_s and real_s and guessed_s and ends
     return ProgramScore(
         name=name,
-        exits=EstimatedFigure(emulated=real.counts.eexit, estimated=guess.counts.eexit),
-        slowdown=EstimatedFigure(
-            emulated=real.median_s / native.median_s,
-            estimated=(guess.median_s + shift) / native.median_s,
-        ),
-        in_range=low <= real.median_s - shift <= high,
+        is_server=real.facts.server,
+        native_s=native_s,
+        exits=EstimatedFigure(emulated=real_exits, estimated=guessed_exits),
+        time_s=EstimatedFigure(emulated=real_s, estimated=guessed_s),
+        in_range=ends[0] <= real_s <= ends[1],
     )
+
+
+def _cells(score: ProgramScore) -> list[str]:
+    times = score.time_s.emulated, score.time_s.estimated
+    return [
+        score.name,
+        *(count(round(n)) for n in (score.exits.emulated, score.exits.estimated)),
+        f"{score.exits.error:+.0%}",
+        *(seconds(s) if score.is_server else ratio(s / score.native_s) for s in times),
+        f"{score.time_s.error:+.0%}",
+    ]
 
 
 def _show(scores: list[ProgramScore], failures: dict[str, str]) -> None:
-    cells = [
-        [
-            score.name,
-            *(count(round(n)) for n in (score.exits.emulated, score.exits.estimated)),
-            f"{score.exits.error:+.0%}",
-            *map(ratio, (score.slowdown.emulated, score.slowdown.estimated)),
-            f"{score.slowdown.error:+.0%}",
-        ]
-        for score in scores
-    ]
-    cells += [[name, cause, *"-----"] for name, cause in failures.items()]
-    note = f"{len(scores)} of {len(cells)} ran with no hand edit."
-    if scores:
-        note += (
-            f" Median error: {median(abs(s.exits.error) for s in scores):.0%} on EEXITs, "
-            f"{median(abs(s.slowdown.error) for s in scores):.0%} on slowdown. The estimate's "
-            f"range held the emulated time for {sum(1 for s in scores if s.in_range)}."
-        )
     columns = ("estimated>", "error>")
-    show(["Program", "EEXIT, emulated>", *columns, "Slowdown, emulated>", *columns], cells, note)
+    for kind, figure, servers in (("Command", "Slowdown", False), ("Server", "Ready after", True)):
+        if cells := [_cells(score) for score in scores if score.is_server == servers]:
+            show([kind, "EEXIT, emulated>", *columns, f"{figure}, emulated>", *columns], cells)
+    for name, cause in failures.items():
+        print(f"{name}: {cause}")
+    print(f"{len(scores)} of {len(scores) + len(failures)} ran with no hand edit.")
+    if scores:
+        worst = max(scores, key=lambda score: abs(score.time_s.error))
+        print(
+            f"Median error: {median(abs(s.exits.error) for s in scores):.0%} on EEXITs, "
+            f"{median(abs(s.time_s.error) for s in scores):.0%} on time. The worst on time is "
+            f"{worst.name}, with {worst.time_s.error:+.0%}. The estimate's range held the emulated "
+            f"time for {sum(1 for s in scores if s.in_range)}."
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--keep", type=Path, help="a file of scores, to go on from and to add to")
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        help="a folder for the inputs and the emulator's runs; a run that it has is not made again",
+    )
+    parser.add_argument(
+        "--python", type=Path, default=sys.executable, help=f"a Python that has {PACKAGES}"
+    )
     parser.add_argument("--edmm", action="store_true", help="turn EDMM on")
     options = parser.parse_args()
-    settings = Settings({EDMM: True} if options.edmm else {})
-    if options.runs < 1 or not set(options.names) <= COMMANDS.keys():
-        parser.error(f"give at least one run, and names from: {'; '.join(COMMANDS)}")
-    with scratch() as folder, (options.keep or folder / "scores").open("a+") as kept, chdir(folder):
-        kept.seek(0)
-        scores, failures = {s.name: s for s in map(ProgramScore.model_validate_json, kept)}, {}
-        _prepare(folder)
-        for name in options.names or COMMANDS:
-            if name in scores:
-                continue
-            print(name, file=sys.stderr)
-            if isinstance(score := _score(name, options.runs, settings), str):
-                failures[name] = score
-            else:
-                scores[name] = score
-                print(score.model_dump_json(), file=kept, flush=True)
-    _show([scores[name] for name in COMMANDS if name in scores], failures)
+    variant = Variant(Mode.SGX, Settings({EDMM: True} if options.edmm else {}))
+    if options.runs < 1 or not set(options.names) <= set(NAMES):
+        parser.error(f"give at least one run, and names from: {'; '.join(NAMES)}")
+    python, scores, failures = options.python.absolute(), [], {}
+    with scratch() as temporary:
+        folder = (options.keep or temporary).absolute()
+        inputs, kept = folder / "inputs", folder / ("runs-edmm" if options.edmm else "runs")
+        kept.mkdir(parents=True, exist_ok=True)
+        if not inputs.exists():
+            inputs.mkdir()
+            _prepare(inputs)
+        with chdir(inputs):
+            for name in options.names or NAMES:
+                try:
+                    workload = _workload(name, python)
+                    found = _run(workload, variant, options.runs, kept / f"{name}.json")
+                    scores.append(_score(name, *found))
+                    print(*_cells(scores[-1]), sep="\t", file=sys.stderr)
+                except ExitcostError as error:
+                    failures[name] = str(error).splitlines()[0]
+    _show(scores, failures)
 
 
 if __name__ == "__main__":

@@ -69,6 +69,14 @@ def trusted_chunks(path: str, use: FileUse) -> tuple[int, int]:
     )
 
 
+def gather_startup_facts(
+    staged: StagedWorkload, footprint: Footprint, protection: Protection, settings: Settings
+) -> Facts:
+    """Gather the facts of a server's start-up, which costs what a command with its calls would."""
+    facts = gather_facts(staged, footprint.until_ready(), protection, settings)
+    return facts.model_copy(update={"server": False})
+
+
 def gather_facts(
     staged: StagedWorkload, footprint: Footprint, protection: Protection, settings: Settings
 ) -> Facts:

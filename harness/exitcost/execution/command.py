@@ -94,6 +94,8 @@ class Execution:
     slept_s: float | None = None
     """How long all its threads had slept, if we ended it for that."""
     startup_s: float | None = None
+    when_ready: Counter[str] = field(default_factory=Counter)
+    """The launch's probe gave this reading when the server became ready."""
     window: tuple[Counter[str], Counter[str]] | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     served: Served | None = None

@@ -13,6 +13,29 @@ from exitcost.results.runs import Outcome, RunRecord
 from exitcost.tracing.footprint import Footprint
 
 
+def _with_startup(load: Outcome, each: RunPlan, footprint: Footprint, native_s: float) -> Outcome:
+    """Add the time until a server is ready, and its counts until then, to its load's estimate."""
+    known = each.configuration
+    assert known.profile and each.startup_facts
+    # The enclave is removed only after the load.
+    prices = known.profile.cost_us.model_copy(update={"remove_page": 0})
+    profile = known.profile.model_copy(update={"cost_us": prices})
+    start = estimate(
+        footprint.until_ready(),
+        each.protection,
+        known.settings,
+        profile,
+        native_s,
+        each.startup_facts,
+    )
+    assert load.counts and load.estimate and start.estimate
+    counts = load.counts.model_copy(update={"startup": start.counts})
+    details = load.estimate.model_copy(update={"startup_range_s": start.estimate.range_s})
+    return load.model_copy(
+        update={"startup_s": start.wall_s, "counts": counts, "estimate": details}
+    )
+
+
 def estimated(each: RunPlan, footprint: Footprint, native: Summary) -> Outcome:
     """Estimate a configuration that cannot run here, from the trace and the native time."""
     known = each.configuration
@@ -27,6 +50,8 @@ def estimated(each: RunPlan, footprint: Footprint, native: Summary) -> Outcome:
         )
     except Refused as refusal:
         return Outcome(failure=refusal.failure)
+    if each.startup_facts:
+        guess = _with_startup(guess, each, footprint, native.startup_s or 0)
     if not (requests and guess.wall_s):
         return guess
     served = Served(requests=requests, throughput=requests / guess.wall_s)

@@ -4,10 +4,11 @@ import hashlib
 from dataclasses import dataclass
 
 import exitcost
+from exitcost.core.counts import Facts
 from exitcost.core.identity import config_key, program_key, series_key
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence, Mode
-from exitcost.estimation.facts import gather_facts
+from exitcost.estimation.facts import gather_facts, gather_startup_facts
 from exitcost.host.gramine import MISSING
 from exitcost.host.machine import describe_host
 from exitcost.host.obstacles import direct_obstacle
@@ -28,6 +29,8 @@ class RunPlan:
     manifest: str
     protection: Protection
     skipped: str | None
+    startup_facts: Facts | None = None
+    """These are the facts of a traced server until it is ready."""
 
     @property
     def timed(self) -> bool:
@@ -112,4 +115,7 @@ def plan(
             update={"requests": footprint.requests, "load_s": footprint.load_s}
         ),
     )
-    return RunPlan(variant, configuration, public_text, protection, skipped)
+    startup_facts = None
+    if device and footprint.start:
+        startup_facts = gather_startup_facts(staged, footprint, protection, settings)
+    return RunPlan(variant, configuration, public_text, protection, skipped, startup_facts)

@@ -125,6 +125,8 @@ class EstimateDetails(FrozenModel):
     min_threads: int
     unsupported_syscalls: list[str]
     dispensable_syscalls: list[str]
+    startup_range_s: tuple[float, float] | None = None
+    """This is the range of the time until a server is ready."""
 
 
 class Outcome(FrozenModel):

@@ -78,7 +78,8 @@ def _traced_run(executor: Executor) -> tuple[Footprint, Run]:
     if staged.piped:
         real += inherited_pipes(log)
     window = [reading["bytes"] for reading in execution.window or ()]
-    footprint = read_trace(log, staged.directory, real, window, run.locate)
+    ready_at = execution.when_ready["bytes"]
+    footprint = read_trace(log, staged.directory, real, window, run.locate, ready_at)
     log.unlink()
     if window:
         footprint.requests = execution.served.requests if execution.served else None

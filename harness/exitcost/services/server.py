@@ -68,6 +68,7 @@ class ServerLoad:
             result.problem, result.slept_s = "the server never became ready", stall.slept_s
             return
         port, result.startup_s = ready
+        result.when_ready = launch.probe()
         values = staged.values | {"port": port}
         helper = replace(
             launch,

@@ -1,5 +1,6 @@
 """A footprint records what one native run needed and did."""
 
+import os
 from collections import Counter
 
 from pydantic import BaseModel, Field
@@ -29,7 +30,7 @@ class FileUse(BaseModel, extra="forbid"):
 
 
 class Activity(BaseModel):
-    """Counts the work of a run, or of a server's load phase."""
+    """Counts the work of a run, or of one phase of a server's life."""
 
     calls: Counter[str] = Field(default_factory=Counter)
     events: Counter[str] = Field(default_factory=Counter)
@@ -93,6 +94,8 @@ class Footprint(BaseModel):
     descriptors: int = 0
     """This is one more than the highest file descriptor."""
     whole: Activity = Field(default_factory=Activity)
+    start: Activity | None = None
+    """A server did this until it was ready."""
     load: Activity | None = None
     requests: int | None = None
     load_s: float | None = None
@@ -112,3 +115,10 @@ class Footprint(BaseModel):
     def timed(self) -> Activity:
         """This activity falls within the timed part of a run."""
         return self.load or self.whole
+
+    def until_ready(self) -> "Footprint":
+        """Return a server's footprint as if it had ended when it became ready."""
+        assert self.start
+        used = {path for path, use in self.start.files.items() if use.reads or use.maps}
+        read = {path for path in self.read if os.path.realpath(path) in used}
+        return self.model_copy(update={"whole": self.start, "load": None, "read": read})

@@ -228,12 +228,13 @@ class Observer:
     def finish(self, locate: Callable[[str], str] = str) -> Footprint:
         """Return the footprint. `locate` gives the place of a file as the run left it."""
         self._paths.finish(set(map(str, self._processes)), locate)
-        for activity in filter(None, (self.footprint.whole, self.footprint.load)):
+        footprint = self.footprint
+        for activity in filter(None, (footprint.whole, footprint.start, footprint.load)):
             activity.events = Counter(+activity.events)
             activity.files = {
                 p: use for p, use in activity.files.items() if not os.path.isdir(locate(p))
             }
-        return self.footprint
+        return footprint
 
 
 def read_trace(
@@ -242,19 +243,27 @@ def read_trace(
     streams: Iterable[str] = (),
     window: Sequence[int] = (),
     locate: Callable[[str], str] = str,
+    ready_at: int = 0,
 ) -> Footprint:
-    """Return a trace file's footprint. `window` is the byte range of a server's load phase."""
+    """Return a trace file's footprint.
+
+    For a server, `window` is the byte range of its load phase, and the trace had `ready_at` bytes
+    when it became ready.
+    """
     observer = Observer(str(cwd), streams)
-    whole, load = observer.footprint.whole, Activity()
+    whole, start, load = observer.footprint.whole, Activity(), Activity()
     if window:
-        observer.footprint.load = load
+        observer.footprint.start, observer.footprint.load = start, load
 
     def lines() -> Iterator[str]:
         position = 0
         with trace.open(encoding="latin-1", newline="\n") as stream:
             for line in stream:
-                under_load = window and window[0] <= position < window[1]
-                observer.tally.activities = [whole, load] if under_load else [whole]
+                observer.tally.activities = [whole]
+                if position < ready_at:
+                    observer.tally.activities.append(start)
+                elif window and window[0] <= position < window[1]:
+                    observer.tally.activities.append(load)
                 position += len(line)
                 yield line
 
