@@ -18,6 +18,7 @@ import psutil
 
 from benchmarks.common import scratch, show
 from exitcost.analysis.breakdown import PARTS, largest_cost
+from exitcost.analysis.summaries import SEARCH_STAGE
 from exitcost.analysis.summary import Summary
 from exitcost.core.profile_summary import CostlyPattern
 from exitcost.core.settings import ENV, STORAGE, Settings
@@ -150,20 +151,20 @@ def _workloads(apps: Sequence[str]) -> Iterator[Workload]:
         yield workload.model_copy(update={"knobs": workload.knobs | given})
 
 
-def breakdown(apps: Sequence[str]) -> None:
+def breakdown(apps: Sequence[str], rounds: int = ROUNDS) -> None:
     """Shares of the timed run, or of one request."""
-    cells = []
+    cells, others = [], (Part.WAITING, Part.DISPLACED, Part.UNEXPLAINED)
     for workload in _workloads(apps):
-        with _bench(workload) as bench:
-            row = bench.measure([SGX], ROUNDS, startup=False)[0]
+        with _bench(workload) as bench:  # this stage leaves out the extra runs of a prediction
+            row = bench.measure([SGX], rounds, stage=SEARCH_STAGE, startup=False)[0]
         if not (parts := row.sampled):
-            cells.append([workload.name, row.cause or "no recorded run", "", "", ""])
+            cells.append([workload.name, row.cause or "no recorded run", "", "", "", ""])
             continue
         whole, largest = sum(parts.values()), largest_cost(parts)
-        shares = (f"{s / whole:.0%}" for s in (parts[largest], parts[Part.UNEXPLAINED]))
-        cells.append([workload.name, PARTS[largest], *shares, seconds(min(parts.values()))])
-        print(*cells[-1], file=sys.stderr, flush=True)
-    show(["App", "largest part (emulated)", "share>", "unexplained>", "smallest part>"], cells)
+        shares = (f"{parts[part] / whole:.0%}" for part in (largest, *others))
+        cells.append([workload.name, PARTS[largest], *shares])
+        print(*cells[-1], sep="\t", file=sys.stderr, flush=True)
+    show(["App", "largest part (emulated)", "share>", *(f"{PARTS[p]}>" for p in others)], cells)
 
 
 def _without(part: Part, row: Summary) -> Variant | None:

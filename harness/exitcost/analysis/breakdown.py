@@ -6,7 +6,14 @@ from exitcost.analysis.summaries import siblings
 from exitcost.analysis.summary import Summary
 from exitcost.core.counts import Counts, Facts
 from exitcost.core.terms import Mode
-from exitcost.model.costs import Part, Parts, enclaves_built, gramine_seconds, sgx_seconds
+from exitcost.model.costs import (
+    NOT_ENCLAVE_WORK,
+    Part,
+    Parts,
+    enclaves_built,
+    gramine_seconds,
+    sgx_seconds,
+)
 from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.startup import enclave_pages
 
@@ -21,6 +28,8 @@ PARTS = {
     Part.MANIFEST: "reading the manifest",
     Part.PIPES: "encrypting pipes",
     Part.PROGRAM: "more time in its own code",
+    Part.WAITING: "more time asleep",
+    Part.DISPLACED: "core taken by other programs",
     Part.UNEXPLAINED: "unexplained",
 }
 PREDICTED_PARTS = PARTS | {
@@ -112,6 +121,4 @@ def shown_parts(row: Summary, rows: Sequence[Summary]) -> Parts | None:
 
 def largest_cost(parts: Parts) -> Part:
     """Return the part that adds most to the native time."""
-    return max(
-        (p for p in parts if p not in (Part.NATIVE, Part.UNEXPLAINED)), key=parts.__getitem__
-    )
+    return max((p for p in parts if p not in NOT_ENCLAVE_WORK), key=parts.__getitem__)

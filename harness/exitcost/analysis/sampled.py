@@ -1,7 +1,7 @@
 """Gives a timed row its breakdown from the profile of a separate run."""
 
 from collections.abc import Mapping, Sequence
-from statistics import median
+from statistics import fmean, median
 
 from exitcost.analysis.summary import Summary
 from exitcost.core.attribution import Work
@@ -29,6 +29,42 @@ def added_parts(seconds: Mapping[Work, float]) -> Parts:
     for work, part in PART_OF_WORK.items():
         parts[part] += seconds.get(work, 0)
     return parts
+
+
+def _typical(runs: Sequence[Usage]) -> Sequence[Usage]:
+    """Return the run with the median time, or the two whose times lie around it."""
+    by_time = sorted(runs, key=lambda run: run.wall_s / run.requests)
+    return by_time[(len(runs) - 1) // 2 : len(runs) // 2 + 1]
+
+
+def _waits(runs: Sequence[Usage]) -> Parts | None:
+    """Return a server's waits for one request in its typical run, if they were measured."""
+    typical = _typical(runs)
+    measured = [(run.waits, run.requests) for run in typical if run.waits]
+    if len(measured) < len(typical):
+        return None
+    return {
+        Part.WAITING: fmean(waits.asleep_s / requests for waits, requests in measured),
+        Part.DISPLACED: fmean(waits.displaced_s / requests for waits, requests in measured),
+    }
+
+
+def longer_waits(runs: Sequence[Usage], native_runs: Sequence[Usage]) -> Parts:
+    """Return by how much each kind of wait is longer in the enclave than natively."""
+    inside, outside = _waits(runs), _waits(native_runs)
+    if not (inside and outside):
+        return {}
+    return {part: max(0, inside[part] - outside[part]) for part in inside}
+
+
+def with_waits(parts: Parts, waits: Parts) -> Parts:
+    """Explain the rest by waits that were measured. What they do not cover stays unexplained."""
+    waited_s, rest_s = sum(waits.values()), parts[Part.UNEXPLAINED]
+    if not waited_s or rest_s <= 0:
+        return parts
+    kept = min(1, rest_s / waited_s)  # the enclave's work may have filled a wait of another kind
+    explained = {part: seconds * kept for part, seconds in waits.items()}
+    return parts | explained | {Part.UNEXPLAINED: max(0.0, rest_s - waited_s)}
 
 
 def sampled_parts(
@@ -62,6 +98,6 @@ def with_sampled_parts(
         return row
     scale = row.cpu_s / median(run.requests for run in runs) / found.cpu_s
     seconds = {work: each * scale for work, each in found.seconds.items()}
-    typical = sorted(native_runs, key=lambda run: run.wall_s / run.requests)[len(native_runs) // 2]
-    parts = sampled_parts(seconds, row.cost_s, native.cost_s, typical)
+    parts = sampled_parts(seconds, row.cost_s, native.cost_s, _typical(native_runs)[-1])
+    parts = with_waits(parts, longer_waits(runs, native_runs))
     return row.model_copy(update={"sampled": parts, "summary_scale": scale})

@@ -57,6 +57,19 @@ class Cpu(FrozenModel):
         return self.user + self.kernel
 
 
+class Waits(FrozenModel):
+    """The seconds in which a server did not run, by the kernel's account of its cores."""
+
+    asleep_s: float = 0
+    """Its cores were idle, as all its threads waited for the client, a disk or a timer."""
+    displaced_s: float = 0
+    """Other programs or a hypervisor had its cores."""
+
+    def without_idle(self, seconds: float) -> "Waits":
+        """Leave out `seconds` in which the server had no load."""
+        return self.model_copy(update={"asleep_s": round(max(0, self.asleep_s - seconds), 6)})
+
+
 class Usage(FrozenModel):
     """What the timed part of one run used. User time leaves out the emulator's own."""
 
@@ -69,6 +82,7 @@ class Usage(FrozenModel):
     """The requests that were under way at once."""
     sleeps: int = 0
     """How often a server waited and was woken."""
+    waits: Waits | None = None
     throttled_s: float = 0
     """How long a CPU quota held the program back, summed over cores."""
     pace_ns: float | None = None

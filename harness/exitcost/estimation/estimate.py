@@ -7,6 +7,7 @@ from exitcost.core.counts import Facts
 from exitcost.core.failure import TOO_SMALL, FailureKind, Refused
 from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence
+from exitcost.estimation.facts import arenas_spared
 from exitcost.estimation.ocalls import count_ocalls
 from exitcost.host.gramine import NEWEST
 from exitcost.host.machine import usable_cores
@@ -19,6 +20,7 @@ from exitcost.model.startup import enclave_pages, startup_seconds
 from exitcost.results.runs import EstimateDetails, Outcome
 from exitcost.support.sizes import MIB, PAGE
 from exitcost.tracing.footprint import Footprint
+from exitcost.tracing.memory import ARENA
 from exitcost.tracing.syscalls import dispensable, troublesome
 
 _LIBRARY_OS_TOUCHES = 2 * MIB
@@ -37,14 +39,14 @@ def _checkpoint_bytes(footprint: Footprint, settings: Settings) -> int:
     return size
 
 
-def _touched_pages(footprint: Footprint, settings: Settings, enclaves: int) -> int:
+def _touched_pages(footprint: Footprint, settings: Settings, facts: Facts) -> int:
     """Count first touches. Gramine zeroes each mapping, and reuses pages unless EDMM is on."""
     events, checkpoint = footprint.timed.events, _checkpoint_bytes(footprint, settings)
-    own = (_LIBRARY_OS_TOUCHES + settings.stack_size) * enclaves
+    own = (_LIBRARY_OS_TOUCHES + settings.stack_size) * enclaves_built(facts)
     if settings.edmm:
-        mapped = events["mapped_bytes"] - events["lazy_bytes"] + events["remapped_bytes"]
+        mapped = max(0, facts.mapped_bytes - events["lazy_bytes"]) + events["remapped_bytes"]
         return (own + mapped + events["fork"] * checkpoint) // PAGE
-    touched = own + events["peak_bytes"] + events["parent"] * checkpoint
+    touched = own + facts.peak_bytes + events["parent"] * checkpoint
     return min(touched, settings.enclave_size * (1 + events["fork"])) // PAGE
 
 
@@ -52,7 +54,9 @@ def _changed_pages(footprint: Footprint, settings: Settings, enclaves: int) -> i
     """Count the pages that EDMM restricts or removes."""
     events, checkpoint = footprint.timed.events, _checkpoint_bytes(footprint, settings)
     own = _LIBRARY_OS_CHANGES * enclaves
-    return (own + events["changed_bytes"] + events["fork"] * checkpoint) // PAGE
+    # Each arena is mapped at twice its size with no access, and half of that is unmapped.
+    changed = max(0, events["changed_bytes"] - 3 * ARENA * arenas_spared(footprint, settings))
+    return (own + changed + events["fork"] * checkpoint) // PAGE
 
 
 def _check_fit(footprint: Footprint, settings: Settings, profile: MachineProfile) -> None:
@@ -111,7 +115,7 @@ def estimate(
     if settings.rpc_threads:
         ocalls = Counter({kind: ocalls[kind] for kind in _NEVER_EXITLESS})
     exits, enclaves = ocalls.total(), enclaves_built(facts)
-    touched = _touched_pages(footprint, settings, enclaves)
+    touched = _touched_pages(footprint, settings, facts)
     pages = enclave_pages(settings, profile, enclaves, touched)
     causes = pages.aex_by_cause | {"syscall": facts.raw_syscalls}
     calls = {

@@ -8,10 +8,11 @@ from functools import cache
 from exitcost.core.counts import Facts
 from exitcost.core.settings import ENV, PYTHON_BYTECODE, TUNING_VARIABLES, Settings
 from exitcost.manifests.files import python_sources
-from exitcost.manifests.sizing import safe_size
+from exitcost.manifests.sizing import arena_limit, safe_size
 from exitcost.manifests.source import Protection
 from exitcost.support.sizes import KIB, MIB
 from exitcost.tracing.footprint import CHUNK, FileUse, Footprint, chunks
+from exitcost.tracing.memory import ARENA
 from exitcost.workloads.staging import StagedWorkload
 
 _REFERENCE_NS_PER_BYTE = 2.1
@@ -69,6 +70,33 @@ def trusted_chunks(path: str, use: FileUse) -> tuple[int, int]:
     )
 
 
+def _arenas_kept(footprint: Footprint, settings: Settings) -> int:
+    """Count the threads that get a malloc arena of their own under MALLOC_ARENA_MAX."""
+    name = "MALLOC_ARENA_MAX"
+    limit = str(settings.get(ENV + name, arena_limit(footprint).get(name)))
+    if not limit.isdecimal() or int(limit) == 0:  # glibc ignores such a value
+        return footprint.arenas
+    return min(footprint.arenas, int(limit) - 1)
+
+
+def arenas_spared(footprint: Footprint, settings: Settings) -> int:
+    """Count the arenas that the native run mapped, and that the manifest's limit rules out."""
+    return 0 if footprint.load else footprint.arenas - _arenas_kept(footprint, settings)
+
+
+def _peak_bytes(footprint: Footprint, settings: Settings) -> int:
+    """Return the sum of each process's peak of mapped memory, as it would be in the enclave."""
+    events = footprint.timed.events
+    peak = events["peak_bytes"]
+    if arenas_spared(footprint, settings):
+        # The threads share fewer arenas, and malloc maps twice the size to align the last of them.
+        kept = _arenas_kept(footprint, settings)
+        arenas = (kept + 1) * ARENA if kept else 0
+        largest = footprint.held + footprint.set_aside + arenas
+        peak = min(peak, largest + max(0, peak - footprint.memory))
+    return min(peak, settings.enclave_size * (1 + events["fork"]))
+
+
 def gather_startup_facts(
     staged: StagedWorkload, footprint: Footprint, protection: Protection, settings: Settings
 ) -> Facts:
@@ -104,8 +132,10 @@ def gather_facts(
         processes=footprint.processes if footprint.traced else 0,
         forks=events["fork"],
         fork_bytes=fork_bytes,
-        mapped_bytes=events["mapped_bytes"],
-        peak_bytes=min(events["peak_bytes"], settings.enclave_size * (1 + events["fork"])),
+        mapped_bytes=max(
+            0, events["mapped_bytes"] - 2 * ARENA * arenas_spared(footprint, settings)
+        ),
+        peak_bytes=_peak_bytes(footprint, settings),
         opens_again=events["open_again"],
         pipes=sum(footprint.timed.calls[name] for name in ("pipe", "pipe2", "socketpair")),
         pipe_bytes=events["pipe_bytes"],

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from exitcost.core.counts import Served
 from exitcost.core.failure_log import FailureLog, Quote, read_ends
-from exitcost.core.usage import Cpu
+from exitcost.core.usage import Cpu, Waits
 from exitcost.execution.stalls import Stall
+from exitcost.host.core_times import CoreTime, core_times, core_times_since
 from exitcost.host.hyperfine import Hyperfine, Timing, parse_export
 from exitcost.host.quota import throttled_seconds
 from exitcost.support.masking import Mask
@@ -82,6 +83,9 @@ class Execution:
     """The CPU time of all its processes, to 0.01 s. For a server, it covers only the load."""
     client_cpu: Cpu = field(default_factory=Cpu)
     sleeps: int = 0
+    core_times: Mapping[int, CoreTime] = field(default_factory=dict)
+    """How each core of the machine spent `elapsed_s`."""
+    waits: Waits | None = None
     throttled_s: float = 0
     elapsed_s: float = 0
     """The time by our own clock, which includes all that it left in the background."""
@@ -135,12 +139,13 @@ def run_command(launch: Launch, directory: Path, folder: Path, name: str = "prog
         execution.stderr.open("wb") as stderr,
         launch.start(argv, directory, stdout, stderr) as tree,
     ):
-        began, throttled_s = time.monotonic(), throttled_seconds()
+        began, throttled_s, cores = time.monotonic(), throttled_seconds(), core_times()
         stall = Stall(lambda: tree.members() + launch.beside(), launch.patience_s)
         with launch.watch(tree.members):
             outlived_s = stall.wait_for_all(tree, launch.timeout)
         execution.slept_s, execution.throttled_s = stall.slept_s, throttled_seconds() - throttled_s
         execution.elapsed_s, execution.outlived_s = time.monotonic() - began, outlived_s or 0
+        execution.core_times = core_times_since(cores)
         execution.cpu = Cpu.of(*tree.cpu_times())
         if outlived_s is not None:
             execution.exit_code = tree.wait(launch.timeout)

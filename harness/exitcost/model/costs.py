@@ -26,8 +26,13 @@ class Part(StrEnum):
     PROGRAM = auto()
     STORE_BYPASS = auto()
     MEMORY_ENCRYPTION = auto()
+    WAITING = auto()
+    DISPLACED = auto()
     UNEXPLAINED = auto()
 
+
+NOT_ENCLAVE_WORK = (Part.NATIVE, Part.WAITING, Part.DISPLACED, Part.UNEXPLAINED)
+"""These parts are no work that Gramine or SGX adds, so no prediction or advice rests on them."""
 
 Parts = dict[Part, float]
 Source = TypeVar("Source")

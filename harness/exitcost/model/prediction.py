@@ -12,7 +12,7 @@ from exitcost.core.settings import Settings
 from exitcost.core.terms import Evidence
 from exitcost.core.usage import CACHED, Cpu, HostSpeed, MemorySample, Usage
 from exitcost.model import enclave_code
-from exitcost.model.costs import Part, Parts, gramine_seconds, sgx_seconds
+from exitcost.model.costs import NOT_ENCLAVE_WORK, Part, Parts, gramine_seconds, sgx_seconds
 from exitcost.model.enclave_code import Amount, noise_of
 from exitcost.model.machine_profile import DEFAULT_PROFILE, MachineProfile, load_machine_profile
 from exitcost.model.native import NativeRun, Scale, native_run
@@ -37,7 +37,6 @@ _MACHINE = 1.18
 """This applies to all added time at once, as machines of a kind differ in microcode and clock."""
 _SERIAL = (Part.STARTUP, Part.FORK)
 _SOFTWARE = (Part.LIBRARY_OS, Part.FILES, Part.MANIFEST, Part.PIPES, Part.PROGRAM)
-_NOT_ADDED = (Part.NATIVE, Part.UNEXPLAINED)
 
 
 class Prediction(FrozenModel):
@@ -344,7 +343,7 @@ def predict(enclave: Enclave, baseline: Baseline, target: MachineProfile) -> Pre
         slowdown=slowdown,
         range=(max(1.0, low), high),
         parts={Part.NATIVE: 1.0}
-        | {p: weights.get(p, 0) * each_second for p in Part if p not in _NOT_ADDED},
+        | {p: weights.get(p, 0) * each_second for p in Part if p not in NOT_ENCLAVE_WORK},
         basis=enclave.evidence,
         native_s=native_s,
         time_s=time_s,

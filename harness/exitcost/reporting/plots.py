@@ -26,6 +26,8 @@ _PART_COLOURS = (
     style.YELLOW,
     "black",
     style.GREY,
+    "#8c510a",
+    "#ebd9b4",
     "white",
 )
 

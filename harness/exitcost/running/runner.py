@@ -213,8 +213,12 @@ class Runner:
         elif ended.total:
             cpu = ended
         rate, requests = served.throughput, served.requests or 1
+        if rate:
+            wall_s = requests / rate
+        waits = execution.waits  # these include the time that the client took to start and to end
         return Usage(
-            wall_s=requests / rate if rate else wall_s,
+            wall_s=wall_s,
+            waits=waits and waits.without_idle(max(0, execution.elapsed_s - wall_s)),
             program=cpu - Cpu(user=own_s),
             client=execution.client_cpu,
             requests=requests,

@@ -22,6 +22,7 @@ from exitcost.core.counts import Served
 from exitcost.core.usage import Cpu
 from exitcost.execution.command import Execution, Launch, run_command
 from exitcost.execution.stalls import Stall
+from exitcost.host.core_times import server_waits
 from exitcost.services.readiness import await_server
 from exitcost.services.stats_dump import dumped_totals
 from exitcost.support.process import ProcessTree
@@ -93,6 +94,9 @@ class ServerLoad:
             result.cpu, result.client_cpu = Cpu.of(*tree.cpu_times()) - cpu_before, timing.cpu
             result.sleeps, result.throttled_s = max(0, tree.sleeps() - sleeps), client.throttled_s
             result.timing = replace(timing, cpu_s=result.cpu.total)
+            result.waits = server_waits(
+                client.core_times, launch.cpus or cpus, result.cpu.total, client.elapsed_s
+            )
             busy = [each.cpu_s / timing.wall_s for each in (timing, result.timing)]
             result.client_limited = client_limited(
                 busy[0], len(cpus), busy[1], len(launch.cpus or cpus)

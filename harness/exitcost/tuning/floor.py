@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from exitcost.analysis.breakdown import counted_requests, shown_parts
 from exitcost.analysis.summary import Summary
-from exitcost.model.costs import Part
+from exitcost.model.costs import NOT_ENCLAVE_WORK, Part
 from exitcost.results.tunings import Floor, RemainingCost
 from exitcost.support.sizes import MIB, format_size
 
@@ -70,7 +70,7 @@ def floor_of(row: Summary, rows: Sequence[Summary]) -> Floor | None:
     parts = shown_parts(row, rows)
     if not (parts and row.slowdown):
         return None
-    added = {p: s for p, s in parts.items() if p not in (Part.NATIVE, Part.UNEXPLAINED) and s > 0}
+    added = {p: s for p, s in parts.items() if p not in NOT_ENCLAVE_WORK and s > 0}
     costs = [
         RemainingCost(part=part, share=seconds / sum(added.values()), reason=_reason(part, row))
         for part, seconds in sorted(added.items(), key=lambda pair: -pair[1])
