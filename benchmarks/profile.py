@@ -5,6 +5,7 @@ python -m benchmarks.profile recording | advice | breakdown [APP ...] | removal 
 An APP is a name or a workload file, and may have a knob: sfslice:n=4000.
 """
 
+import argparse
 import contextlib
 import sys
 import threading
@@ -198,6 +199,12 @@ def removal(apps: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     chosen = {part.__name__: part for part in (recording, advice, breakdown, removal)}
-    if not sys.argv[1:] or sys.argv[1] not in chosen:
-        sys.exit(__doc__)
-    chosen[sys.argv[1]](sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=chosen)
+    parser.add_argument("apps", nargs="*", metavar="APP")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="for the breakdown")
+    given = parser.parse_args()
+    if given.part == "breakdown":
+        breakdown(given.apps, given.rounds)
+    else:
+        chosen[given.part](given.apps)

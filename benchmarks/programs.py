@@ -15,13 +15,13 @@ from pydantic import BaseModel
 
 from benchmarks.common import scratch, show
 from benchmarks.large_programs import LARGE_PROGRAMS, PACKAGES, large_workload
-from exitcost.analysis.summaries import SEARCH_STAGE
+from exitcost.analysis.summaries import summarise
 from exitcost.analysis.summary import Summary
 from exitcost.core.settings import EDMM, Settings
 from exitcost.core.terms import Mode
 from exitcost.errors import ExitcostError
-from exitcost.experiments.bench import NATIVE
-from exitcost.experiments.estimating import estimated
+from exitcost.experiments.bench import NATIVE, Bench
+from exitcost.experiments.estimating import estimated, unstored
 from exitcost.experiments.opening import open_bench
 from exitcost.experiments.planning import plan
 from exitcost.model.machine_profile import load_machine_profile
@@ -150,6 +150,20 @@ def _workload(name: str, python: Path) -> Workload:
     return command_workload(COMMANDS[name])
 
 
+def _measure(bench: Bench, variant: Variant, rounds: int) -> EmulatedRuns:
+    """Time it in both modes. The run that confirms the manifest counts as the first round."""
+    repairer, runs = bench.repairer, []
+    for number in range(rounds):
+        in_enclave = repairer.runner.run if number else repairer.confirm
+        outcomes = {NATIVE: repairer.runner.run(NATIVE), variant: in_enclave(variant)}
+        for each, outcome in outcomes.items():
+            if outcome.failure:
+                raise ExitcostError(outcome.failure.cause)
+            runs.append(unstored(plan(bench.program, bench.launcher, each, "main", None), outcome))
+    native, enclave = summarise(runs)
+    return EmulatedRuns(native=native, enclave=enclave)
+
+
 def _run(
     workload: Workload, variant: Variant, rounds: int, kept: Path
 ) -> tuple[EmulatedRuns, Outcome]:
@@ -160,19 +174,13 @@ def _run(
     with scratch() as out:
         options = Options(out, load_machine_profile("icelake"), "emulator")
         with open_bench(workload, options, for_real=False) as bench:
-            # The estimate comes first, since a run under Gramine may repair the manifest.
-            unrepaired = plan(bench.program, bench.launcher, variant, SEARCH_STAGE, None)
+            # An estimate knows nothing of the repairs that a run under Gramine may lead to.
+            unrepaired = plan(bench.program, bench.launcher, variant, "main", None)
             footprint = bench.program.footprint.model_copy(deep=True)
             if not kept.exists():
-                # This stage leaves out the extra runs of a prediction.
-                native, enclave = bench.measure(
-                    [NATIVE, variant], rounds, stage=SEARCH_STAGE, startup=False, recorded=False
-                )
-                if cause := native.cause or enclave.cause:
-                    raise ExitcostError(cause)
-                kept.write_text(EmulatedRuns(native=native, enclave=enclave).model_dump_json())
-    runs = EmulatedRuns.model_validate_json(kept.read_bytes())
-    return runs, estimated(unrepaired, footprint, runs.native)
+                kept.write_text(_measure(bench, variant, rounds).model_dump_json())
+            runs = EmulatedRuns.model_validate_json(kept.read_bytes())
+            return runs, estimated(unrepaired, footprint, runs.native)
 
 
 def _score(name: str, runs: EmulatedRuns, guess: Outcome) -> ProgramScore:

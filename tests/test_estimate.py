@@ -1,18 +1,21 @@
 """The estimate's counts, from real traces."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from exitcost.core.counts import Counts, Facts
 from exitcost.core.setting_values import checked_settings
 from exitcost.core.terms import Mode
 from exitcost.experiments.opening import open_bench
 from exitcost.experiments.sensitivity import Sensitivity
+from exitcost.model.costs import Part, gramine_seconds, overlapped_seconds
 from exitcost.model.machine_profile import load_machine_profile
 from exitcost.options import Options
 from exitcost.running.launcher import Variant
-from exitcost.workloads.model import Workload
+from exitcost.workloads.model import Server, Workload
 from helpers import write
 
 
@@ -52,7 +55,7 @@ def test_listing_gramines_own_folders_costs_no_exit():
 
 
 def compiled(body):
-    headers = "fcntl stdio stdlib dirent unistd sys/mman sys/wait sys/socket"
+    headers = "fcntl pthread stdio stdlib dirent unistd sys/mman sys/wait sys/socket"
     includes = "".join(f"#include <{name}.h>\n" for name in headers.split())
     write("case.c", f"{includes}char b[1 << 16];\nint main(void) {{ {body} return 0; }}\n")
     subprocess.run(["cc", "-w", "case.c", "-o", "case"], check=True)
@@ -112,3 +115,86 @@ def test_python_with_its_bytecode_is_estimated_to_compile_nothing():
         return row.facts.compiled_bytes
 
     assert compiled_bytes("false") > 100_000 and compiled_bytes("true") == 0
+
+
+SERVER = """
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+char buffer[1 << 16];
+void load(char* path) {
+    int file = open(path, O_RDONLY);
+    while (read(file, buffer, sizeof(buffer)) > 0);
+}
+int main(int count, char** words) {
+    load(words[2]);
+    struct sockaddr_in place = {AF_INET, htons(atoi(words[1])), {htonl(INADDR_LOOPBACK)}};
+    int listener = socket(AF_INET, SOCK_STREAM, 0), on = 1;
+    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    bind(listener, (void*)&place, sizeof(place));
+    listen(listener, 9);
+    for (int client;; close(client)) {
+        client = accept(listener, 0, 0);
+        load(words[3]);
+    }
+}
+"""
+
+
+def test_a_servers_start_up_holds_what_it_did_until_it_was_ready():
+    write("model", "a" * (8 << 20))
+    write("later", "a" * (32 << 20))
+    write("server.c", SERVER)
+    subprocess.run(["cc", "server.c", "-o", "server"], check=True)
+    request = "import socket; socket.create_connection(('127.0.0.1', {port})).recv(1)"
+    server = Server(client=[sys.executable, "-c", request], warm_up=True)
+
+    def start(first_file):
+        command = ["./server", "{port}", first_file, "later"]
+        workload = Workload(name="case", command=command, directory=Path.cwd(), server=server)
+        options = Options(Path("results"), load_machine_profile(), "estimate")
+        with open_bench(workload, options, None, for_real=False) as bench:
+            variants = [Variant(Mode.NATIVE), Variant(Mode.SGX)]
+            native, row = bench.measure(variants, 1, startup=False, recorded=False)
+        low, high = row.estimate.startup_range_s
+        assert native.startup_s < low < row.startup_s < high
+        return row.counts.startup.ocalls["pread"], row.startup_s - native.startup_s
+
+    (few_reads, short_s), (many_reads, long_s) = start("/dev/null"), start("model")
+    assert few_reads < 1024  # the file that only a request reads has 2,048 chunks
+    assert many_reads - few_reads == 2 * 512
+    assert long_s > short_s
+
+
+def threaded(work, threads):
+    """Compile a program whose threads all do `work`, and are alive at the same time."""
+    return compiled(
+        f"""pthread_t t[{threads}]; pthread_barrier_t all; pthread_barrier_init(&all, 0, {threads});
+        void* run(void* _) {{ {work} pthread_barrier_wait(&all); }}
+        for (int i = 0; i < {threads}; i++) pthread_create(t + i, 0, run, 0);
+        for (int i = 0; i < {threads}; i++) pthread_join(t[i], 0);"""
+    )
+
+
+@pytest.mark.parametrize(("limit", "megabytes"), [("1", 0), ("2", 128), ("3", 192)])
+def test_only_the_arenas_that_the_manifest_allows_are_touched(limit, megabytes):
+    settings = {"loader.env.MALLOC_ARENA_MAX": limit, "sgx.enclave_size": "2G"}
+    row = estimated(threaded("malloc(9);", 8), **settings)
+    assert row.facts.memory > 8 * 64 << 20
+    assert megabytes <= row.counts.aex_by_cause["first_touch"] // 256 < megabytes + 32
+
+
+def test_threads_hash_what_they_read_side_by_side():
+    write("data", "a" * (1 << 20))
+    facts = estimated(threaded('int f = open("data", 0); while (read(f, b, 65536));', 3)).facts
+    assert facts.hashed_in_threads == 3 << 20
+    assert estimated("cat", "data").facts.hashed_in_threads == 0
+    per_byte = gramine_seconds(Counts(), facts)[Part.FILES] / facts.hashed_bytes
+    assert overlapped_seconds(facts, 3) == pytest.approx(per_byte * (2 << 20))
+    assert overlapped_seconds(facts, 1) == 0
+
+
+def test_stored_facts_keep_the_price_of_hashing_that_they_were_estimated_with():
+    stored = Facts.model_validate({"hashed_bytes": 10**9, "refitted": True})
+    assert gramine_seconds(Counts(), stored)[Part.FILES] == pytest.approx(13.3)

@@ -12,6 +12,7 @@ from exitcost.model.costs import (
     Parts,
     enclaves_built,
     gramine_seconds,
+    overlapped_seconds,
     sgx_seconds,
 )
 from exitcost.model.machine_profile import MachineProfile
@@ -100,6 +101,7 @@ def breakdown(row: Summary, rows: Sequence[Summary]) -> Parts | None:
         return {part: row.sampled[part] for part in PARTS}
     native_s, facts = natives[0].cost_s, row.facts.for_requests(row.counted_requests)
     software = _software_costs(row)
+    software[Part.FILES] -= overlapped_seconds(facts, natives[0].busy_cores) / counted_requests(row)
     if direct and direct.cost_s:  # it measures the sum of two parts that are otherwise modelled
         gap = max(0.0, direct.cost_s - native_s)
         unseen = 0 if row.tools.direct_hashes_files else _hashing_s(facts) / counted_requests(row)

@@ -178,6 +178,11 @@ class Summary(Configuration):
         return 1 / self.throughput if self.throughput else self.median_s
 
     @property
+    def busy_cores(self) -> float:
+        """The number of cores that a run kept busy on average, and at least 1."""
+        return max(1.0, self.cpu_s / self.median_s) if self.cpu_s and self.median_s else 1
+
+    @property
     def work_s(self) -> float | None:
         """The time without start-up, which a server's never includes."""
         if self.facts.server or self.median_s is None:

@@ -69,6 +69,8 @@ class Facts(FrozenModel):
     """This counts the opens for which Gramine maps and unmaps a page of the host's."""
     compiled_bytes: int = 0
     hashed_bytes: int = 0
+    hashed_in_threads: int = 0
+    """Threads other than a process's first hash this many of `hashed_bytes`, as they read."""
     trusted_reads: int = 0
     hashed_data_bytes: int = 0
     encrypted_bytes: int = 0
@@ -78,6 +80,8 @@ class Facts(FrozenModel):
     host_slowness: float = 1.0
     refitted: bool = False
     """Whether these figures go with the second column of prices in model/costs.py."""
+    hashing_refitted: bool = False
+    """Whether they go with the later price of hashing there."""
     requests: int | None = None
     """The requests that a server completed under the trace, if its client reports them."""
     load_s: float | None = None

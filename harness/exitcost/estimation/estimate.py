@@ -14,7 +14,7 @@ from exitcost.host.machine import usable_cores
 from exitcost.manifests.checks import check_enclave
 from exitcost.manifests.sizing import LARGEST_ENCLAVE, memory_needed, safe_size, stack_hazard
 from exitcost.manifests.source import Protection
-from exitcost.model.costs import added_seconds, enclaves_built
+from exitcost.model.costs import added_seconds, enclaves_built, overlapped_seconds
 from exitcost.model.machine_profile import MachineProfile
 from exitcost.model.startup import enclave_pages, startup_seconds
 from exitcost.results.runs import EstimateDetails, Outcome
@@ -103,10 +103,11 @@ def estimate(
     profile: MachineProfile,
     native_s: float,
     facts: Facts,
+    cores: float = 1,
 ) -> Outcome:
     """Return the counts that the trace implies, and the native time plus their price.
 
-    Raise `Refused` if the program would not fit these settings.
+    The native run kept `cores` busy. Raise `Refused` if the program would not fit these settings.
     """
     if settings.entries(keys.FAST_LOAD):
         raise Refused(f"the model has no figures for {keys.FAST_LOAD}; install Gramine to time it")
@@ -134,7 +135,7 @@ def estimate(
         running_s = max(0.0, running_s - startup_s)
     causes["timer"] = round(profile.timer_hz * running_s)
     counts = pages.model_copy(update=calls | {"aex": sum(causes.values())})
-    added_s = added_seconds(counts, facts, profile.cost_us)
+    added_s = added_seconds(counts, facts, profile.cost_us) - overlapped_seconds(facts, cores)
     return Outcome(
         wall_s=native_s + added_s,
         startup_s=startup_s,

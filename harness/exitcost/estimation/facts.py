@@ -70,6 +70,12 @@ def trusted_chunks(path: str, use: FileUse) -> tuple[int, int]:
     )
 
 
+def _hashed_in_threads(path: str, use: FileUse) -> int:
+    if not use.chunks_in_threads:
+        return 0
+    return min(use.chunks_in_threads, use.chunks) * min(_size(path, use), CHUNK)
+
+
 def _arenas_kept(footprint: Footprint, settings: Settings) -> int:
     """Count the threads that get a malloc arena of their own under MALLOC_ARENA_MAX."""
     name = "MALLOC_ARENA_MAX"
@@ -151,6 +157,7 @@ def gather_facts(
         + events["stream_write"],
         io_bytes=sum(moved.values()) + events["stream_bytes"],
         hashed_bytes=hashed_bytes,
+        hashed_in_threads=sum(_hashed_in_threads(path, uses[path]) for path in hashed),
         trusted_reads=sum(uses[path].reads for path in hashed),
         hashed_data_bytes=sum(hashed[path] for path in hashed.keys() & protection.data),
         encrypted_bytes=sum(moved[path] for path in moved.keys() & protection.encrypted),
@@ -165,4 +172,5 @@ def gather_facts(
         },
         host_slowness=host_slowness(),
         refitted=True,
+        hashing_refitted=True,
     )

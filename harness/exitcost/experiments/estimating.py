@@ -46,7 +46,13 @@ def estimated(each: RunPlan, footprint: Footprint, native: Summary) -> Outcome:
         if native_s is None or not known.profile:
             raise Refused("the native run failed")
         guess = estimate(
-            footprint, each.protection, known.settings, known.profile, native_s, known.facts
+            footprint,
+            each.protection,
+            known.settings,
+            known.profile,
+            native_s,
+            known.facts,
+            native.busy_cores,
         )
     except Refused as refusal:
         return Outcome(failure=refusal.failure)

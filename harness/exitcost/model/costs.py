@@ -106,7 +106,8 @@ _SOFTWARE: list[tuple[tuple[float, float], Per[Facts]]] = [
     ((0.0001, 0.000015), Per(Part.LIBRARY_OS, lambda f: f.mapped_bytes)),
     ((0, 0.0004), Per(Part.LIBRARY_OS, lambda f: f.peak_bytes)),
     ((0.3, 0.18), Per(Part.LIBRARY_OS, lambda f: f.compiled_bytes)),
-    ((0.009, 0.0133), Per(Part.FILES, lambda f: f.hashed_bytes)),
+    ((0.009, 0.0133), Per(Part.FILES, lambda f: 0 if f.hashing_refitted else f.hashed_bytes)),
+    ((0, 0.0093), Per(Part.FILES, lambda f: f.hashed_bytes if f.hashing_refitted else 0)),
     ((150.0, 0), Per(Part.FILES, lambda f: f.trusted_reads)),
     ((0.035, 0.035), Per(Part.FILES, lambda f: f.encrypted_bytes)),
     ((190_000, 150_000), Per(Part.FORK, lambda f: f.forks)),
@@ -122,6 +123,17 @@ def gramine_seconds(counts: Counts, facts: Facts) -> Parts:
     for (earlier, refitted), per in _SOFTWARE:
         parts[per.part] += (refitted if facts.refitted else earlier) * per.amount(facts)
     return {part: us * facts.host_slowness / 1e6 for part, us in parts.items()}
+
+
+def overlapped_seconds(facts: Facts, cores: float) -> float:
+    """Return the hashing that adds no wall time, as threads do it side by side on `cores`.
+
+    Threads can check the chunks that they read at the same time. On first sight of a file, Gramine
+    hashes it under a lock that stops every other look-up.
+    """
+    in_threads = {"hashed_bytes": facts.hashed_in_threads, "encrypted_bytes": 0, "trusted_reads": 0}
+    hashing_s = gramine_seconds(Counts(), facts.model_copy(update=in_threads))[Part.FILES]
+    return hashing_s * (1 - 1 / cores)
 
 
 def added_seconds(counts: Counts, facts: Facts, prices: Prices) -> float:

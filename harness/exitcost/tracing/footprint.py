@@ -27,6 +27,8 @@ class FileUse(BaseModel, extra="forbid"):
     mapped_bytes: int = 0
     chunks: int = 0
     """This is the sum of the chunks that each read and each mapping touched."""
+    chunks_in_threads: int = 0
+    """Threads other than a process's first read this many of `chunks`."""
 
 
 class Activity(BaseModel):

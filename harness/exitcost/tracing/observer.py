@@ -33,6 +33,8 @@ class _TracedProcess:
     threads: int = 1
     peak: int = 0
     has_forked: bool = False
+    later_threads: set[int] = field(default_factory=set)
+    """These threads are alive, besides the one with which the process began."""
 
 
 class Observer:
@@ -57,6 +59,7 @@ class Observer:
         if "CLONE_THREAD" in fork.arguments:
             child = parent
             parent.threads += 1
+            parent.later_threads.add(tid)
             self.footprint.threads = max(self.footprint.threads, parent.threads)
             self._count("thread")
         else:
@@ -199,6 +202,7 @@ class Observer:
             activity.calls[name] += 1
         self._note_raw(process, call)
         succeeded = result is not None and result >= 0
+        process.traffic.in_thread = call.tid in process.later_threads
         process.traffic.on_descriptor(call, max(result or 0, 0))
         if name in _NEW_DESCRIPTOR and result is not None:
             self.footprint.descriptors = max(self.footprint.descriptors, result + 1)
@@ -219,6 +223,7 @@ class Observer:
             self.footprint.python_code.add(descriptor_target(call.arguments))
         elif name == "exit":
             process.threads -= 1
+            process.later_threads.discard(call.tid)
         elif name == "exit_group":
             self._alive -= 1
             process.traffic = Traffic(self.tally)  # or each process's paths would stay in memory

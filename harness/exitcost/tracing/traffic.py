@@ -62,6 +62,8 @@ class Traffic:
     buffered: set[str] = field(default_factory=set)
     """The program asked for the block size of these files, as stdio does."""
     positions: dict[str, int] = field(default_factory=dict)
+    in_thread: bool = False
+    """Whether the current call comes from a thread other than the process's first."""
 
     def for_child(self) -> "Traffic":
         """Return a child's traffic. It looks files up again, but inherits mapped files' hashes."""
@@ -162,6 +164,8 @@ class Traffic:
                     use.reads += 1
                     use.read_bytes += size
                     use.chunks += chunks(size, at)
+                    if self.in_thread:
+                        use.chunks_in_threads += chunks(size, at)
                 else:
                     use.writes += 1
                     use.written_bytes += size
