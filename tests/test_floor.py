@@ -6,7 +6,7 @@ from benchmarks.gains.native import with_same_moves
 
 from exitcost.core.counts import Counts, Facts
 from exitcost.core.settings import Settings
-from exitcost.model.costs import Part
+from exitcost.model.costs import NOT_ENCLAVE_WORK, Part
 from exitcost.reporting.floor import floor_lines
 from exitcost.results.tunings import stored_tunings
 from exitcost.tuning.floor import floor_of
@@ -54,7 +54,7 @@ def test_floor_of_a_server_gives_the_exits_of_one_request():
     assert floor.costs[0].reason.startswith("a request makes 3.0 exits, the commonest for recv and")
 
 
-@pytest.mark.parametrize("part", [p for p in Part if p not in (Part.NATIVE, Part.UNEXPLAINED)])
+@pytest.mark.parametrize("part", [p for p in Part if p not in NOT_ENCLAVE_WORK])
 def test_every_part_has_a_reason(part):
     native, sgx = summaries(runs("native", [1.0]), runs("sgx", [2.0]))
     with pytest.MonkeyPatch.context() as patch:

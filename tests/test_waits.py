@@ -12,9 +12,7 @@ from exitcost.model.costs import Part
 
 
 def test_each_core_is_read_by_its_own_number():
-    text = (
-        "cpu  9 9 9 9 9 9 9 9 0 0\ncpu0 1 2 3 40 5 6 7 8 1 0\ncpu12 0 0 0 9 0 0 0 1 0 0\n"
-    )
+    text = "cpu  9 9 9 9 9 9 9 9 0 0\ncpu0 1 2 3 40 5 6 7 8 1 0\ncpu12 0 0 0 9 0 0 0 1 0 0\n"
     tick = 1 / os.sysconf("SC_CLK_TCK")
     assert parse_core_times(text) == {0: (45 * tick, 27 * tick), 12: (9 * tick, tick)}
     assert core_times().keys() >= os.sched_getaffinity(0)
