@@ -62,7 +62,14 @@ def copy_root(design: Design, footprint: Footprint, root: Path) -> None:
     """Make `root` from the image that exitcost has entered."""
     trusted = set(_trusted(design))
     root.mkdir()
-    for path in sorted(trusted | _looked_at(design, footprint)):
+    # A stand-in within a folder that is trusted whole would pass for the real file.
+    whole = [path for path in design.trusted if path.endswith("/")]
+    looked_at = {
+        path
+        for path in _looked_at(design, footprint)
+        if os.path.isdir(path) or not any(is_within(path, folder) for folder in whole)
+    }
+    for path in sorted(trusted | looked_at):
         target = root / os.path.normpath(path).lstrip("/")
         if os.path.isdir(path):
             target.mkdir(parents=True, exist_ok=True)
