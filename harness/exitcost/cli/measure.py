@@ -197,23 +197,23 @@ def tune(arguments: Arguments) -> int:
     targets = parse_targets(arguments.targets)
     budget_s = None if arguments.budget is None else parse_time_span(arguments.budget, "--budget")
     allow_insecure = arguments.allow_insecure
-    with Terminal() as terminal:
-        request = request_from(arguments, terminal)
-        workload, settings, folder = tuning_request(request, arguments, allow_insecure, terminal)
-        options = with_progress_lines(options_from(arguments, workload.name, terminal), terminal)
-        job = TuneJob(
-            workload=workload,
-            settings=settings,
-            runs=arguments.runs,
-            budget_s=budget_s,
-            spent_s=time.monotonic() - began,
-            targets=[] if arguments.runs else targets,
-            allow_insecure=allow_insecure,
-            manifest=request.manifest,
-            production=folder,
-        )
-        with offering_to_resume(terminal, arguments, options.out, folder):
-            tuned = perform(job, options, arguments)
+    terminal = Terminal()
+    request = request_from(arguments, terminal)
+    workload, settings, folder = tuning_request(request, arguments, allow_insecure, terminal)
+    options = with_progress_lines(options_from(arguments, workload.name, terminal), terminal)
+    job = TuneJob(
+        workload=workload,
+        settings=settings,
+        runs=arguments.runs,
+        budget_s=budget_s,
+        spent_s=time.monotonic() - began,
+        targets=[] if arguments.runs else targets,
+        allow_insecure=allow_insecure,
+        manifest=request.manifest,
+        production=folder,
+    )
+    with offering_to_resume(terminal, arguments, options.out, folder), terminal:
+        tuned = perform(job, options, arguments)
     written = write_tuning(tuned, options.out)
     verdicts = judge_and_keep(terminal, targets, [tuned.tuning.tuned], options.out)
     show_tuning(terminal, tuned, written, verdicts, arguments, options.out)

@@ -143,7 +143,7 @@ class Rounds:
                 when += f", about {duration(self._left_s(number))} left"
             # Each round has its own order, so that no configuration always follows the same one.
             for each in random.Random(number).sample(working, len(working)):
-                if due:
+                if each in due:
                     self._options.progress(f"{when}, {each.configuration.label}")
                 self._turn(each, number)
             if self._sensitivity and native in working:
