@@ -71,6 +71,12 @@ def _time(row: Summary) -> Figure:
     return _scaled(row, row.median_s, 1) if row.estimate else _of_runs(row.median_s, row.times_s)
 
 
+def _startup(row: Summary) -> Figure:
+    if row.estimate:
+        return row.startup_s, row.estimate.startup_range_s
+    return _of_runs(row.startup_s, row.startups_s)
+
+
 def _errors(row: Summary) -> Figure:
     return row.errors, None if row.errors is None else (row.errors, row.errors)
 
@@ -91,7 +97,7 @@ _FIGURES: dict[str, tuple[Callable[[Summary], Figure], dict[str, float]]] = {
     "exits_per_request": (_exits_per_request, _COUNTED),
     "slowdown": (lambda row: (row.slowdown, row.slowdown_ci), {"": 1, "x": 1, "\u00d7": 1}),
     "time": (_time, _SECONDS),
-    "startup": (lambda row: _of_runs(row.startup_s, row.startups_s), _SECONDS),
+    "startup": (_startup, _SECONDS),
 }
 
 
