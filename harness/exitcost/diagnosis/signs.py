@@ -27,6 +27,8 @@ class Sign:
     """The settings with which a derived manifest is tried again."""
     note: str | None = None
     """What the user is told if the repair is kept."""
+    spoils: bool = False
+    """Whether a run that shows the sign has failed even if its output is right."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,7 @@ SIGNS = (
         "Gramine gives every file the time 0, so gunicorn, whose workers show that they live "
         "through a file's times, kills them; give it --timeout 0",
         FailureKind.FILE_TIMES,
+        spoils=True,  # new workers answer the client, so we would time the restarts
     ),
     Sign(
         r"Function not implemented",
@@ -161,7 +164,7 @@ def _first_sign(text: str, native: str) -> tuple[re.Match[str], Sign] | None:
     return None
 
 
-def known_failure(output: bytes, native: bytes = b"") -> Failure | None:
+def known_failure(output: bytes, native: bytes = b"") -> KnownFailure | None:
     """Diagnose the first sign in the output that the native run does not show too."""
     found = _first_sign(output.decode(errors="replace"), native.decode(errors="replace"))
     if not found:

@@ -94,7 +94,7 @@ class Reference:
             failure = replace(failure, exit_code=self.exit_code, seen=seen)
             return Judgement(failure, False, quotes=verdict.quotes)
         # An excused part, or an exit code that is an error natively too, could hide a failure.
-        if known and (self.expectation.varying or self.exit_code):
+        if known and (known.sign.spoils or self.expectation.varying or self.exit_code):
             failure = replace(known, exit_code=self.exit_code)
             return Judgement(failure, None, quotes=telling_lines(execution, usual))
         return Judgement(None, verdict.compared or None)
