@@ -17,7 +17,7 @@ TOKEN, GIVEN = "tangerine-7431-walrus", "marmalade-2208-heron"
 PASSWORD, UNUSED, ROWS, SETTING = "pw-5521-otter", "id-9034-lynx", "rows-7-ibis", "conf-3-newt"
 # The subshell makes Gramine's loader start a second enclave.
 JOB = b"""
-for file in /etc/password /etc/release /data/rows /etc/app.conf; do
+for file in /etc/password /etc/release /etc/hosts /data/rows /etc/app.conf; do
     read -r line < $file
     test -n "$line" || exit 1
     echo "$line ${TOKEN?} ${GIVEN?}"
@@ -104,6 +104,7 @@ class TestWithGramine:
         assert holders(shipped, GIVEN) == holders(shipped, UNUSED) == set()
         assert (shipped / "private/variables").stat().st_mode & 0o077 == 0
         assert (shipped / "root/etc/release").read_text() == "public"
+        assert (shipped / "root/etc/hosts").read_text().split()[1::2] == ["localhost", "localhost"]
         assert not any(path.is_symlink() for path in shipped.rglob("*"))
 
     def test_a_dockerfile_of_the_users_is_never_replaced(self, shipped):

@@ -8,6 +8,7 @@ their own C library, so they ask nothing of the program's image.
 import json
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from exitcost.host.gramine import Gramine
 from exitcost.support.elf import is_elf, shebang
 from exitcost.support.process import capture, check_output
 
-_PROGRAMS = "cat chmod cut find grep make mkdir mktemp mv od rm sha256sum tail tr".split()  # noqa: SIM905
+_PROGRAMS = "cat chmod cut env find grep make mkdir mktemp mv od rm sha256sum tail tr".split()  # noqa: SIM905
 """The Makefile runs these, besides the shell and Gramine's tools, to build and sign a manifest."""
 _UNUSED = re.compile(r"__pycache__|tests?|idlelib|tkinter|(site|dist)-packages|config-.*")
 _WHAT_PYTHON_LOADS = """
@@ -87,7 +88,9 @@ def _program(name: str) -> str:
 def _copy_tools(gramine: Gramine, tree: Path) -> tuple[str, str]:
     """Copy the tools, and return their LD_LIBRARY_PATH and their PYTHONPATH."""
     scripts = [gramine.tool("manifest"), gramine.tool("sgx-sign")]
-    python = shebang(scripts[0])[0]
+    python, *words = shebang(scripts[0])
+    if os.path.basename(python) == "env":
+        python = _program(words[0])
     env = gramine.tool_environment()
     # The first folder has a patch that only exitcost's own runs get.
     env["PYTHONPATH"] = env["PYTHONPATH"].partition(":")[2]
@@ -105,6 +108,9 @@ def _copy_tools(gramine: Gramine, tree: Path) -> tuple[str, str]:
     files |= {path: path for path in libraries}
     for path, source in files.items():
         _place(source, tree, path)
+    if not (usual := tree / "usr/bin/python3").exists():
+        usual.write_text(f'#!/bin/sh\nexec {shlex.quote(python)} "$@"\n')
+        usual.chmod(0o755)
     return _search_path(libraries), loaded["site"]
 
 

@@ -17,6 +17,8 @@ from exitcost.support.files import is_within
 from exitcost.tracing.footprint import Footprint
 
 _GRAMINES_OWN = ("/dev", "/proc", "/sys")
+_NETWORK_FILES = {"/etc/hosts": "127.0.0.1 localhost\n::1 localhost\n", "/etc/resolv.conf": ""}
+"""A trace gets this machine's own files, whose names and addresses must not be shipped."""
 
 
 def _listed(folder: str, left_out: tuple[str, ...]) -> Iterator[str]:
@@ -75,7 +77,9 @@ def copy_root(design: Design, footprint: Footprint, root: Path) -> None:
             target.mkdir(parents=True, exist_ok=True)
         elif os.path.isfile(path):
             target.parent.mkdir(parents=True, exist_ok=True)
-            if path in trusted:
+            if path in trusted and path in _NETWORK_FILES:
+                target.write_text(_NETWORK_FILES[path])
+            elif path in trusted:
                 shutil.copyfile(path, target)
             else:
                 target.touch()
