@@ -179,7 +179,7 @@ def test_reservation_that_grows_with_the_enclave_is_named_with_its_setting(monke
     cause = step("killed", footprint=footprint, settings=settings, denials=denials).cause
     assert "8 GB" in cause and "no enclave is large enough" in cause
     assert "DOTNET_GCHeapHardLimit" in cause
-    fixed = Footprint(read={"/app/libcoreclr.so"}, largest_reserved=256 * GIB)
+    fixed = Footprint(read=footprint.read, largest_reserved=256 * GIB, set_aside=256 * GIB)
     cause = step(
         "killed", footprint=fixed, settings=settings, denials=Denials(mapping=256 * GIB)
     ).cause

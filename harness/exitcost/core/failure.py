@@ -7,6 +7,10 @@ from exitcost.core.terms import Status
 from exitcost.errors import ExitcostError
 
 TOO_SMALL = "enclave too small; raise sgx.enclave_size (--enclave-size)"
+EXITLESS_IS_UNSTEADY = (
+    "With Exitless, a fault of Gramine's made some runs crash or hang, and no figure counts those. "
+    "That will happen in use too, so do not keep Exitless for this program."
+)
 
 
 class FailureKind(StrEnum):
@@ -15,6 +19,8 @@ class FailureKind(StrEnum):
     SKIPPED = auto()
     TIMEOUT = auto()
     HANG = auto()
+    SPIN = auto()
+    """A run with Exitless hangs while some of its threads spin."""
     REFUSED = auto()
     STATS_REFUSED = auto()
     MEMORY = auto()
@@ -55,7 +61,7 @@ class Failure:
 
     @property
     def status(self) -> Status:
-        if self.kind in (FailureKind.TIMEOUT, FailureKind.HANG):
+        if self.kind in (FailureKind.TIMEOUT, FailureKind.HANG, FailureKind.SPIN):
             return Status.TIMEOUT
         return Status.SKIPPED if self.kind == FailureKind.SKIPPED else Status.FAILED
 

@@ -40,19 +40,33 @@ def in_enclave(failure: Failure, footprint: Footprint, settings: Settings) -> Fa
     return failure
 
 
-def with_exitless(failure: Failure, footprint: Footprint, settings: Settings) -> Failure:
-    """Blame Exitless, for a program that has worked without it.
+def _fewest_safe_rpc_threads(footprint: Footprint) -> int:
+    return footprint.threads + 3
 
-    A thread that a signal wakes frees its request's memory while an RPC thread still uses it.
+
+def may_be_exitless_race(failure: Failure, footprint: Footprint, settings: Settings) -> bool:
+    """Tell whether a run may have met the race in Gramine's Exitless, which the next may not.
+
+    A thread that a signal wakes gives up its request while an RPC thread still has it. The RPC
+    thread later writes its result there, into a stack that is unmapped or holds the next request.
     """
-    enough = footprint.threads + 3
-    if failure.kind == FailureKind.HANG and settings.rpc_threads < enough:
-        why = f"each waiting call holds an RPC thread; give it at least {enough}"
-    elif failure.kind in (*_VAGUE, FailureKind.HANG):
+    if not settings.rpc_threads:
+        return False
+    if failure.kind == FailureKind.HANG:
+        return settings.rpc_threads >= _fewest_safe_rpc_threads(footprint)
+    return failure.kind in (*_VAGUE, FailureKind.SPIN)
+
+
+def with_exitless(failure: Failure, footprint: Footprint, settings: Settings) -> Failure:
+    """Blame Exitless, for a program that has worked without it."""
+    if may_be_exitless_race(failure, footprint, settings):
         why = (
             "Gramine can crash or hang when a signal interrupts an Exitless call, as when a "
             f"program ends while other threads wait; set {RPC_THREADS} = 0"
         )
+    elif failure.kind == FailureKind.HANG:
+        enough = _fewest_safe_rpc_threads(footprint)
+        why = f"each waiting call holds an RPC thread; give it at least {enough}"
     else:
         return in_enclave(failure, footprint, settings)
     return replace(failure, cause=f"it fails only with Exitless: {why} ({failure.cause})")

@@ -218,6 +218,8 @@ def _no_end(execution: Execution) -> str:
 
 def _plain_failure(execution: Execution) -> Failure:
     code, problem = execution.exit_code, execution.problem
+    if code is None and execution.spun:
+        return Failure(FailureKind.SPIN, "it spins, and makes no more calls")
     if code is None:
         kind = FailureKind.HANG if execution.slept_s else FailureKind.TIMEOUT
         return Failure(kind, _no_end(execution))

@@ -11,6 +11,7 @@ from pathlib import Path
 from exitcost.core.counts import Served
 from exitcost.core.failure_log import FailureLog, Quote, read_ends
 from exitcost.core.usage import Cpu, Waits
+from exitcost.execution.exitless import RpcLimit, RpcWatch
 from exitcost.execution.stalls import Stall
 from exitcost.host.core_times import CoreTime, core_times, core_times_since
 from exitcost.host.hyperfine import Hyperfine, Timing, parse_export
@@ -51,6 +52,7 @@ class Launch:
     patience_s: float | None = None
     """The run hangs if all its threads, and all those `beside` it, sleep for this long."""
     beside: Members = list
+    rpc_limit: RpcLimit | None = None
 
     @property
     def for_clients(self) -> Sequence[int]:
@@ -97,6 +99,8 @@ class Execution:
     """After a timeout, the names of its processes."""
     slept_s: float | None = None
     """How long all its threads had slept, if we ended it for that."""
+    spun: bool = False
+    """Whether we ended it because its RPC threads had no call to make for too long."""
     startup_s: float | None = None
     when_ready: Counter[str] = field(default_factory=Counter)
     """The launch's probe gave this reading when the server became ready."""
@@ -140,12 +144,14 @@ def run_command(launch: Launch, directory: Path, folder: Path, name: str = "prog
         launch.start(argv, directory, stdout, stderr) as tree,
     ):
         began, throttled_s, cores = time.monotonic(), throttled_seconds(), core_times()
-        stall = Stall(lambda: tree.members() + launch.beside(), launch.patience_s)
+        rpc = RpcWatch(tree.members, launch.rpc_limit) if launch.rpc_limit else None
+        stall = Stall(lambda: tree.members() + launch.beside(), launch.patience_s, rpc)
         with launch.watch(tree.members):
             outlived_s = stall.wait_for_all(tree, launch.timeout)
         execution.slept_s, execution.throttled_s = stall.slept_s, throttled_seconds() - throttled_s
         execution.elapsed_s, execution.outlived_s = time.monotonic() - began, outlived_s or 0
         execution.core_times = core_times_since(cores)
+        execution.spun = stall.spun and not stall.slept_s
         execution.cpu = Cpu.of(*tree.cpu_times())
         if outlived_s is not None:
             execution.exit_code = tree.wait(launch.timeout)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from exitcost.execution.exitless import RpcWatch
 from exitcost.support.process import Members, ProcessTree
 
 _STEP_S = 1.0
@@ -22,13 +23,17 @@ def _is_awake(pid: int) -> bool:
 
 
 class Stall:
-    """Looks at the processes once a second, and sets `slept_s` when it gives up on them."""
+    """Looks at the processes once a second, and sets `slept_s` or `spun` when it gives up."""
 
-    def __init__(self, members: Members, patience_s: float | None) -> None:
+    def __init__(
+        self, members: Members, patience_s: float | None, rpc: RpcWatch | None = None
+    ) -> None:
         self._members, self._patience_s = members, patience_s
         self._looked_at, self._idle_s = time.monotonic(), 0.0
         self._cpu_s: dict[int, float] = {}
+        self._rpc = rpc
         self.slept_s: float | None = None
+        self.spun = False
 
     def _has_moved(self) -> bool:
         before, self._cpu_s, awake = self._cpu_s, {}, False
@@ -40,12 +45,13 @@ class Stall:
         return awake or before.keys() != self._cpu_s.keys() or used_s > _IDLE_SHARE * _STEP_S
 
     def is_over(self) -> bool:
-        """Tell whether they have all slept for longer than our patience. Call it often."""
+        """Tell whether they have slept, or spun in vain, for too long. Call it often."""
         if self._patience_s and time.monotonic() >= self._looked_at + _STEP_S:
             self._idle_s = 0 if self._has_moved() else self._idle_s + _STEP_S
             self._looked_at = time.monotonic()
             self.slept_s = self._idle_s if self._idle_s >= self._patience_s else None
-        return self.slept_s is not None
+        self.spun = bool(self._rpc and self._rpc.is_over())
+        return self.slept_s is not None or self.spun
 
     def wait_for_all(self, tree: ProcessTree, timeout: float) -> float | None:
         """Wait as `tree.wait_for_all` does, but also return None once the processes hang."""

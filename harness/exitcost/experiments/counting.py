@@ -34,7 +34,8 @@ _RAW_CALLS = (
 def _count(
     repairer: Repairer, toolchain: Toolchain, variant: Variant, options: Options, own: bool
 ) -> Outcome | None:
-    outcome = repairer.runner_on(toolchain).run(variant, gramine_stats=own)
+    runner = replace(repairer.runner_on(toolchain), slowest_s=repairer.runner.slowest_s)
+    outcome = runner.run(variant, gramine_stats=own)
     if outcome.failure:
         cause = options.with_log(outcome.failure.cause, "counting", outcome.log)
         options.note(f"The run that counts exits failed: {cause}.")

@@ -10,17 +10,23 @@ from typing import Protocol
 
 from exitcost.core.attribution import Attribution
 from exitcost.core.counts import Counts, Served
-from exitcost.core.failure import Failure, FailureKind, Refused
+from exitcost.core.failure import EXITLESS_IS_UNSTEADY, Failure, FailureKind, Refused
 from exitcost.core.failure_log import FailureLog, Quote
 from exitcost.core.settings import Settings, Value
 from exitcost.core.terms import Mode
 from exitcost.core.usage import Cpu, Usage
 from exitcost.diagnosis.denials import GramineTrace, read_denials
-from exitcost.diagnosis.settings import in_enclave, outside_enclave, with_exitless
+from exitcost.diagnosis.settings import (
+    in_enclave,
+    may_be_exitless_race,
+    outside_enclave,
+    with_exitless,
+)
 from exitcost.diagnosis.signs import messages
 from exitcost.diagnosis.suspects import read_suspects
 from exitcost.emulation.counts import counter_warnings, read_counters, summarise_counters
 from exitcost.execution.command import Execution, Launch, Watch, failure_log
+from exitcost.execution.exitless import RpcLimit
 from exitcost.host.machine import BusyMeter
 from exitcost.host.pace import RunPace
 from exitcost.manifests.encrypted import EncryptedFiles
@@ -37,6 +43,7 @@ from exitcost.support.files import discard
 from exitcost.support.masking import Mask
 from exitcost.support.search import has_word
 
+_EXITLESS_TRIES = 5
 _BACKGROUND = "The command leaves work in the background, so it is timed until that ends too."
 
 
@@ -74,11 +81,19 @@ class Runner:
 
     def _deadline(self, settings: Settings) -> float:
         """Return a run's timeout. Exitless can hang, so its timeout fits the runs seen so far."""
-        limit, device = self.program.staged.workload.timeout, self.launcher.toolchain.device
+        limit = self.program.staged.workload.timeout
         if not (settings.rpc_threads and self.slowest_s):
             return limit
-        building = startup_seconds(settings, device.profile) * (1 + self.program.footprint.forks)
+        building = startup_seconds(settings, self.launcher.toolchain.device.profile)
+        building *= 1 + self.program.footprint.forks
         return min(limit, 10 + 20 * self.slowest_s + 2 * building)
+
+    def _rpc_limit(self, settings: Settings) -> RpcLimit | None:
+        """Return how long a command with Exitless may make no call. A server may well be idle."""
+        if not (settings.rpc_threads and self.slowest_s) or self.program.is_server:
+            return None
+        building = startup_seconds(settings, self.launcher.toolchain.device.profile)
+        return RpcLimit(settings.rpc_threads, 3 + 2 * (self.slowest_s + building))
 
     def _encrypted_files(self, settings: Settings) -> EncryptedFiles | None:
         files = self.launcher.source.encrypted_files(settings)
@@ -128,6 +143,23 @@ class Runner:
         pace: RunPace | None = None,
     ) -> Outcome:
         """Time, judge and count one run. With `gramine_stats`, the counts are Gramine's own."""
+        settings, footprint = self.launcher.settings(variant), self.program.footprint
+        outcome = self._run_once(variant, gramine_stats, sampler, pace)
+        for _ in range(_EXITLESS_TRIES - 1):
+            if not (outcome.failure and may_be_exitless_race(outcome.failure, footprint, settings)):
+                break
+            outcome = self._run_once(variant, gramine_stats, sampler, pace)
+            warnings = [*outcome.warnings, EXITLESS_IS_UNSTEADY]
+            outcome = outcome.model_copy(update={"warnings": warnings})
+        return outcome
+
+    def _run_once(
+        self,
+        variant: Variant,
+        gramine_stats: bool,
+        sampler: MakeSampler | None,
+        pace: RunPace | None,
+    ) -> Outcome:
         if gramine_stats:
             stats = {"sgx.enable_stats": True, "sgx.debug": True}
             variant = replace(variant, settings=variant.settings | stats)
@@ -139,6 +171,7 @@ class Runner:
             return Outcome(failure=refusal.failure)
         patience_s, meter = None if native else reference.patience_s, BusyMeter()
         launch = replace(launch, patience_s=patience_s, dumps_stats=gramine_stats)
+        launch = replace(launch, rpc_limit=self._rpc_limit(settings))
         if pace:
             launch = replace(launch, watch=pace.program, client_watch=pace.client)
         sampling = sampler(launch, folder) if sampler else None

@@ -30,10 +30,14 @@ from exitcost.workloads.commands import argv_of
 from exitcost.workloads.model import Server
 from exitcost.workloads.staging import StagedWorkload
 
-_STOP_TIMEOUT = 20
+_STOP_TIMEOUT, _EXITLESS_STOP_TIMEOUT = 20, 5
 Cpus = frozenset[int]
 _SHARED_CORES = (
     "Exitless needs a second core, so in its runs the server shares the cores with the client."
+)
+_KILLED_WITH_EXITLESS = (
+    "After its load, a server with Exitless did not stop on SIGTERM and was killed. Gramine can "
+    "hang when a signal interrupts an Exitless call. The figures of the load still hold."
 )
 _PACED = (
     "The client sends at a set rate, so its throughput shows only whether the server kept up, "
@@ -127,8 +131,10 @@ class ServerLoad:
         if not launch.heeds_sigterm:
             result.exit_code = success
             return
+        # Exitless can hang on any signal. The load is timed by now, so only a file could be lost.
+        may_hang = launch.exitless and not self._staged.workload.outputs
         # A signal that reaches one of Gramine's helper threads waits for the program's next call.
-        for _ in range(_STOP_TIMEOUT):
+        for _ in range(_EXITLESS_STOP_TIMEOUT if may_hang else _STOP_TIMEOUT):
             tree.terminate()
             if (code := tree.wait(1)) is not None:
                 tree.wait_for_all(1)
@@ -138,7 +144,11 @@ class ServerLoad:
                         f"After its load, a server stopped with exit code {code}."
                     )
                 return
-        result.problem = "the server did not stop on SIGTERM"
+        if may_hang:
+            result.exit_code = success
+            result.warnings.append(_KILLED_WITH_EXITLESS)
+        else:
+            result.problem = "the server did not stop on SIGTERM"
 
     def run(self, launch: Launch, folder: Path) -> Execution:
         """Run the server once. We time the client, and compare the output of the check."""

@@ -12,6 +12,7 @@ from exitcost.advice.rules import advise
 from exitcost.analysis.breakdown import breakdown, modelled_s
 from exitcost.analysis.statistics import FEWEST_RUNS, SMALLEST_GAIN, Ratio
 from exitcost.analysis.summary import Summary
+from exitcost.core.failure import EXITLESS_IS_UNSTEADY
 from exitcost.core.settings import RPC_THREADS, Settings
 from exitcost.core.terms import Status
 from exitcost.results.tunings import Recommendation, TuningRecord
@@ -102,7 +103,15 @@ class Step:
 
     @cached_property
     def proven(self) -> bool:
-        return self.after.ok and self._contrast.proven
+        return self.after.ok and self._contrast.proven and not self._is_unsteady
+
+    @property
+    def _is_unsteady(self) -> bool:
+        """Tell whether the move turned Exitless on, and Gramine then failed in some runs."""
+        return (
+            bool(self.move.settings.get(RPC_THREADS))
+            and EXITLESS_IS_UNSTEADY in self.after.warnings
+        )
 
     @property
     def trend(self) -> Trend:
@@ -148,7 +157,7 @@ class Step:
             eexit=(before.counts.eexit, after.counts.eexit),
             cpu_price_s=cpu,
             security_price=self.move.weakens,
-            caveat=self.move.caveat,
+            caveat=EXITLESS_IS_UNSTEADY if self._is_unsteady else self.move.caveat,
         )
 
 
