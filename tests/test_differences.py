@@ -85,6 +85,14 @@ STAT = 'newfstatat(-100 /* AT_FDCWD */</w>, "conf", {st_size=4}, 0) = 0'
             "2",
             ['read("/proc/self/status") lacks something'],
         ),
+        (
+            ['openat(AT_FDCWD, "/proc/mounts", O_RDONLY, 0000) = -2'],
+            ['openat(-100 /* AT_FDCWD */</w>, "/proc/mounts", 0) = 3</proc/7/mounts>'],
+            "1..1",
+            ['openat("/proc/mounts") fails with ENOENT', "no list of mounts"],
+        ),
+        (['rename("a", "b") = -38'], ['rename("a", "b") = 0'], "1..1", ["renames only files"]),
+        (['access("/dev/fd/63", F_OK) = -2'], ['access("/dev/fd/63", 0) = 0'], "1..1", ["<(...)"]),
         (WRITTEN_BY_A_CHILD, [STAT], "1+", ['newfstatat("/w/conf") gives a stale size', "tee"]),
         (
             [*WRITTEN_BY_A_CHILD[:-1], "fstat(9, 0x6e7330a9faa0) = 0x0"],
@@ -93,7 +101,18 @@ STAT = 'newfstatat(-100 /* AT_FDCWD */</w>, "conf", {st_size=4}, 0) = 0'
             ["stale size"],
         ),
     ],
-    ids=["netlink", "unlisted", "descriptor", "socket file", "proc", "stale size", "other libc"],
+    ids=[
+        "netlink",
+        "unlisted",
+        "descriptor",
+        "socket file",
+        "proc",
+        "mounts",
+        "folder",
+        "dev fd",
+        "stale size",
+        "other libc",
+    ],
 )
 def test_difference_is_singled_out_and_named(gramine, native, when, words):
     (found,) = differences(gramine, native)

@@ -68,10 +68,29 @@ def with_own_library(name, source, word):
     subprocess.run(["gcc", source, "-o", f"{name}/show", *link], check=True)
 
 
+SHOW_VERSION = "char* zlibVersion(void); int puts(const char*); int main() { puts(zlibVersion()); }"
+
+
+@pytest.mark.needs("gcc")
+def test_a_script_that_replaces_the_library_path_still_finds_the_systems_libraries():
+    subprocess.run(["gcc", write("show.c", SHOW_VERSION), "-o", "show", "-l:libz.so.1"], check=True)
+    assert "Confirmed" in confirmed("sh", "-c", "LD_LIBRARY_PATH=/opt/own exec ./show")[1]
+
+
+@pytest.mark.needs("gunicorn", "curl")
+def test_gunicorn_whose_workers_are_killed_gets_no_figure_though_it_answers():
+    write("app.py", 'def app(_, start):\n    start("200 OK", [])\n    return [b"hi"]\n')
+    client = "sh -c 'curl -sf http://127.0.0.1:{port}/ && sleep 2'"
+    server = ["gunicorn", "-b", "127.0.0.1:{port}", "app:app"]
+    done = exitcost(
+        "manifest", "--sgx", "estimate", "-o-", "--client", client, "--", *server, code=1
+    )
+    assert "--timeout 0" in done.stderr
+
+
 @pytest.mark.needs("gcc")
 def test_each_program_gets_its_own_copy_of_a_library():
-    source = "char* zlibVersion(void); int puts(const char*); int main() { puts(zlibVersion()); }"
-    write("show.c", source)
+    write("show.c", SHOW_VERSION)
     with_own_library("a", "show.c", "first")
     with_own_library("b", "show.c", "second")
     subprocess.run(["gcc", "show.c", "-o", "system", "-l:libz.so.1"], check=True)

@@ -29,6 +29,8 @@ class Denials:
     descriptors: bool = False
     fault: bool = False
     """Whether any process died of a fault."""
+    linker_cache: bool = False
+    """Whether the dynamic linker went on to its cache, as LD_LIBRARY_PATH lacked a library."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ def read_denials(lines: Iterable[str], directory: Path) -> Denials:
         thread = match[0] if (match := _THREAD.search(line)) else ""
         if match := _OPEN.search(line):
             opening[thread] = (os.path.normpath(directory / match[2]), match[1] + match[3])
+            denials.linker_cache |= match[2].endswith("/ld.so.cache")
         elif match := _MAP.search(line):
             mapping[thread] = int(match[1], 16)
         elif match := _UNSUPPORTED.search(line):

@@ -41,6 +41,10 @@ _WAYS_ROUND = {
     "mount a file of your own at that path with fs.mounts",
     r'"/(proc|sys)/': "Gramine has only a part of /proc and /sys; "
     "turn off the feature that reads it, or give the program the value as an option",
+    '"/dev/fd/': "Gramine has no /dev/fd, which the shell's <(...) and >(...) need; "
+    "use a plain pipe or a temporary file",
+    r"^rename.* fails with ENOSYS": "Gramine renames only files; make the folder under its final "
+    "name, or move the files in it one by one",
     r'^open.*"\) fails with EACCES': "list the file in sgx.trusted_files or sgx.allowed_files",
     r'"\) fails with ENOENT': "Gramine does not see this file; check fs.mounts",
 }

@@ -12,12 +12,14 @@ from exitcost.core.settings import NO_SETTINGS, Settings, Value
 from exitcost.diagnosis.denials import Denials
 from exitcost.diagnosis.signs import SIGNS, KnownFailure
 from exitcost.host.machine import memory_bytes
+from exitcost.manifests.libraries import LINKER_CACHE
 from exitcost.manifests.sizing import DEFAULT_FILE_LIMIT, LARGEST_ENCLAVE, safe_size
 from exitcost.support.sizes import MIB, format_size, power_of_two
 from exitcost.tracing.footprint import Footprint
 from exitcost.tracing.syscalls import can_mock, explain, family_of
 
 HOST_STACK = 8 * MIB
+_TRUSTED_FILES = "sgx.trusted_files"
 REPAIRABLE = (
     keys.ENCLAVE_SIZE,
     keys.EDMM,
@@ -25,6 +27,7 @@ REPAIRABLE = (
     keys.FILE_LIMIT,
     keys.STACK,
     keys.MOCKED_CALLS,
+    _TRUSTED_FILES,
     *(key for sign in SIGNS for key in sign.repair),
 )
 _MOST_GROWTH = 8
@@ -197,6 +200,13 @@ class FailedRun:
         cause = f"Gramine goes by the owner's permissions, even for root; chmod u+rw {place}"
         return self._because(FailureKind.DENIED, cause)
 
+    def _linker_cache(self) -> Repairs | None:
+        """Let a program find the host's libraries after a script replaced our LD_LIBRARY_PATH."""
+        trusted, cache = self.settings.entries(_TRUSTED_FILES), f"file:{LINKER_CACHE}"
+        if cache in trusted or LINKER_CACHE not in self.footprint.read:
+            return None
+        return self._with({_TRUSTED_FILES: [*trusted, cache]})
+
     def _by_sign(self) -> Repairs | Failure | None:
         match self.failure.kind:
             case FailureKind.MEMORY if self.in_enclave:
@@ -218,6 +228,8 @@ class FailedRun:
             return self._without(needed)
         denials = self.denials()
         step = self._more_files(denials)
+        if not step and denials.linker_cache and self.failure.kind == FailureKind.DENIED:
+            step = self._linker_cache()
         if not step and needed is None:
             step = self._mock(list(filter(can_mock, denials.calls)))
         if not step and denials.descriptors:

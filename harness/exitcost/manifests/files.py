@@ -96,7 +96,8 @@ def plan_files(staged: StagedWorkload, footprint: Footprint, settings: Settings)
     read -= glibc | untraced_namesakes(read, footprint.opened_by.keys())
     chosen = [staged.path(f) for f in staged.env.get("LD_LIBRARY_PATH", "").split(":") if f]
     libraries = library_search(read, chosen)
-    if libraries.contested and LINKER_CACHE in footprint.read:
+    repaired = f"file:{LINKER_CACHE}" in settings.entries("sgx.trusted_files")
+    if (libraries.contested or repaired) and LINKER_CACHE in footprint.read:
         read.add(LINKER_CACHE)
     data = {path for path in read if _is_data(path, staged.argv, footprint.programs)}
     encrypted = _chosen_to_encrypt(settings, staged.directory, data)
