@@ -252,6 +252,11 @@ def test_short_budget_goes_to_the_move_that_should_save_most_and_names_the_rest(
     assert (result.exitless.gain, result.exitless.cause) == (None, "there was no time for it")
 
 
+def test_tuning_that_ran_out_of_time_does_not_claim_that_nothing_helps():
+    result = ScriptedBench(lambda *_: 100).tune(runs=None, budget=1100)
+    assert result.untried and "within the budget" in tuning_verdict(result)
+
+
 def test_trial_that_hangs_is_cut_off_and_costs_no_gain():
     bench = ScriptedBench(lambda s, _: 1e9 if s.get(RPC) or s.get(EDMM) else sized(s))
     result = bench.tune(runs=None)

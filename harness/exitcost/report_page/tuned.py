@@ -51,6 +51,8 @@ def _gain(tuning: TuningRecord, start: Summary, end: Summary | None) -> str:
         sentences.append(f"Tuned, it starts {faster} as fast, {tuning.basis} on this host.")
         if at_startup == applied:
             sentences.append("Under load, no safe change beat the noise.")
+    if tuning.untried and not sentences:
+        return "No safe change was proven within the budget."
     return " ".join(sentences) or "Leave the manifest as it is: no safe change beat the noise."
 
 

@@ -305,6 +305,8 @@ def recommendations_table(tuning: TuningRecord, runs: int = FEWEST_RUNS) -> Tabl
 def tuning_verdict(tuning: TuningRecord, runs: int = FEWEST_RUNS) -> str:
     """Say in a sentence or two what tuning gained in `runs` rounds."""
     applied = [item for item in tuning.recommendations if item.applied]
+    if tuning.untried and not applied:
+        return f"No safe change was proven within the budget, {tuning.basis}."
     if not applied:
         return f"Leave it as it is: no safe change beat the noise, {tuning.basis}."
     start = timed_ratio(applied[0].gain, applied[0].gain_ci, runs)
