@@ -182,6 +182,7 @@ def test_only_the_arenas_that_the_manifest_allows_are_touched(limit, megabytes):
     settings = {"loader.env.MALLOC_ARENA_MAX": limit, "sgx.enclave_size": "2G"}
     row = estimated(threaded("malloc(9);", 8), **settings)
     assert row.facts.memory > 8 * 64 << 20
+    assert row.facts.mapped_bytes >= row.facts.peak_bytes
     assert megabytes <= row.counts.aex_by_cause["first_touch"] // 256 < megabytes + 32
 
 

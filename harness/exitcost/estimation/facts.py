@@ -103,6 +103,14 @@ def _peak_bytes(footprint: Footprint, settings: Settings) -> int:
     return min(peak, settings.enclave_size * (1 + events["fork"]))
 
 
+def _mapped_bytes(footprint: Footprint, settings: Settings) -> int:
+    """Return all that is mapped in the enclave. Fewer arenas still hold all the data."""
+    mapped = footprint.timed.events["mapped_bytes"]
+    if spared := arenas_spared(footprint, settings):
+        return max(mapped - 2 * ARENA * spared, _peak_bytes(footprint, settings))
+    return mapped
+
+
 def gather_startup_facts(
     staged: StagedWorkload, footprint: Footprint, protection: Protection, settings: Settings
 ) -> Facts:
