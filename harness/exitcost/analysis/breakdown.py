@@ -102,7 +102,8 @@ def breakdown(row: Summary, rows: Sequence[Summary]) -> Parts | None:
     native_s, facts = natives[0].cost_s, row.facts.for_requests(row.counted_requests)
     software = _software_costs(row)
     software[Part.FILES] -= overlapped_seconds(facts, natives[0].busy_cores) / counted_requests(row)
-    if direct and direct.cost_s:  # it measures the sum of two parts that are otherwise modelled
+    # gramine-direct measures the sum of two modelled parts. An estimate's time is made of those.
+    if direct and direct.cost_s and not row.estimate:
         gap = max(0.0, direct.cost_s - native_s)
         unseen = 0 if row.tools.direct_hashes_files else _hashing_s(facts) / counted_requests(row)
         seen = min(software[Part.FILES] - unseen, gap)

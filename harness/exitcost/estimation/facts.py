@@ -146,9 +146,7 @@ def gather_facts(
         processes=footprint.processes if footprint.traced else 0,
         forks=events["fork"],
         fork_bytes=fork_bytes,
-        mapped_bytes=max(
-            0, events["mapped_bytes"] - 2 * ARENA * arenas_spared(footprint, settings)
-        ),
+        mapped_bytes=_mapped_bytes(footprint, settings),
         peak_bytes=_peak_bytes(footprint, settings),
         opens_again=events["open_again"],
         pipes=sum(footprint.timed.calls[name] for name in ("pipe", "pipe2", "socketpair")),
