@@ -1,14 +1,21 @@
 """The time in which a server did not run, and its place in the breakdown."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 from exitcost.analysis.breakdown import largest_cost
 from exitcost.analysis.sampled import longer_waits, with_waits
+from exitcost.core.terms import Mode
 from exitcost.core.usage import Cpu, Usage, Waits
+from exitcost.experiments.opening import open_bench
 from exitcost.host.core_times import CoreTime, core_times, parse_core_times, server_waits
 from exitcost.model.costs import Part
+from exitcost.options import Options
+from exitcost.profiling.emulated import emulator_sampler
+from exitcost.running.launcher import Variant
+from exitcost.workloads.catalog import load_workload
 
 
 def test_each_core_is_read_by_its_own_number():
@@ -58,3 +65,17 @@ def test_the_rest_is_explained_only_as_far_as_waits_were_measured(
     found = with_waits(parts, {Part.WAITING: waited_s})
     assert found == pytest.approx(parts | {Part.WAITING: explained_s, Part.UNEXPLAINED: left_s})
     assert largest_cost(found) == Part.TRANSITIONS
+
+
+@pytest.mark.gramine
+@pytest.mark.needs("/usr/bin/python3", "wrk", "curl")
+def test_a_server_with_many_threads_loses_none_of_their_time_to_the_samples():
+    workload = load_workload("python-api").with_knobs({"seconds": 1, "connections": 32})
+    one_core = frozenset({min(os.sched_getaffinity(0))})  # threads side by side share their time
+    options = Options(Path("results"), sgx="emulator", cpus=one_core)
+    with open_bench(workload, options, for_real=False) as bench:
+        runner = bench.repairer.runner
+        outcome = runner.run(Variant(Mode.SGX), sampler=emulator_sampler(runner))
+    assert outcome.usage.waits
+    recorded_s = sum(site.time_s for site in outcome.attribution.sites)
+    assert recorded_s == pytest.approx(outcome.attribution.cpu_s, rel=0.2)

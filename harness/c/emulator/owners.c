@@ -190,11 +190,11 @@ entry_id owner_of_interrupt(struct thread* thread, const ucontext_t* context) {
     return thread->owner.stack;
 }
 
-void owner_book(struct thread* thread, enum charge charge, uint64_t exits, uint64_t time) {
+entry_id owner_book(struct thread* thread, enum charge charge, uint64_t exits, uint64_t time) {
     struct owner* owner = &thread->owner;
     entry_id current = owner_process();
     if (!control->on)
-        return;
+        return 0;
     entry_id entry = table_child(owner->stack ?: current, ENTRY_CHARGE, charge, 0);
     entry_id leaf = with_file(entry, owner->file);
     add(leaf, 0, exits, time);
@@ -204,4 +204,5 @@ void owner_book(struct thread* thread, enum charge charge, uint64_t exits, uint6
     }
     if (owner->mark && !owner->file && owner->waiting < COUNT_OF(owner->early))
         owner->early[owner->waiting++] = (struct booking){entry, exits, time};
+    return leaf;
 }

@@ -18,5 +18,5 @@ void owners_start(void);
 entry_id owner_process(void);
 entry_id owner_of_exit(struct thread* thread, uint64_t ocall, uint64_t arguments);
 entry_id owner_of_interrupt(struct thread* thread, const ucontext_t* context);
-/* Books exits and time to the stack that was found last. */
-void owner_book(struct thread* thread, enum charge charge, uint64_t exits, uint64_t time);
+/* Books exits and time to the stack that was found last. Returns their entry, or 0 if off. */
+entry_id owner_book(struct thread* thread, enum charge charge, uint64_t exits, uint64_t time);

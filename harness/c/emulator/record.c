@@ -13,6 +13,7 @@
 
 bool recording;
 static int busy;
+static entry_id latest_sample;
 static uint64_t before_main_ns, loader_seen_ns, loader_share = WHOLE_SHARE;
 
 static uint64_t cpu_ns(void) {
@@ -60,10 +61,7 @@ void record_thread_begins(struct thread* thread) {
     thread->owner = (struct owner){0};
 }
 
-/* Its time since the last tick goes to the next tick on this TCS, so short threads count too. */
-void record_thread_ends(struct thread* thread) {
-    if (!recording)
-        return;
+static void note_cpu_time(struct thread* thread) {
     uint64_t worked_ns = cpu_ns() - thread->seen_ns;
     thread->unbooked += as_ticks(worked_ns);
     thread->seen_ns += worked_ns;
@@ -91,9 +89,43 @@ static void end(struct thread* thread) {
     thread->recording = false;
 }
 
-static void book(struct thread* thread, enum charge charge, uint64_t exits, uint64_t spent) {
+static entry_id book(struct thread* thread, enum charge charge, uint64_t exits, uint64_t spent) {
     thread->unbooked -= spent;
-    owner_book(thread, charge, exits, spent * thread->share / WHOLE_SHARE);
+    return owner_book(thread, charge, exits, spent * thread->share / WHOLE_SHARE);
+}
+
+/*
+ * A thread may never get another sample. So its latest one holds its unbooked time until the next
+ * takes that over. A thread that has had none uses the latest sample of any thread.
+ */
+static void lend_unbooked(struct thread* thread) {
+    if (!recording || thread->recording)
+        return;
+    thread->recording = true;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    note_cpu_time(thread); /* Reading this clock often lets another thread run, so we lock later. */
+    thread->lent_at = ticks();
+    lock(&busy);
+    if (!thread->last_sample)
+        thread->last_sample = latest_sample;
+    if (control->on && thread->last_sample) {
+        uint64_t due = thread->unbooked > 0 ? thread->unbooked * thread->share / WHOLE_SHARE : 0;
+        table_entry(thread->last_sample)->time += due - thread->lent;
+        thread->lent = due;
+    }
+    end(thread);
+}
+
+static void book_sample(struct thread* thread, enum charge charge) {
+    if (control->on && thread->last_sample)
+        table_entry(thread->last_sample)->time -= thread->lent;
+    thread->lent = 0;
+    latest_sample = thread->last_sample = book(thread, charge, 0, thread->unbooked);
+}
+
+/* Its time since the last tick goes to the next tick on this TCS, so short threads count too. */
+void record_thread_ends(struct thread* thread) {
+    lend_unbooked(thread);
 }
 
 /* Our time comes off the price of exits for as long as that is enough, and else is overhead. */
@@ -111,6 +143,8 @@ static uint64_t hide(struct thread* thread, uint64_t began, uint64_t price) {
 
 /* stubs.S calls this on the host's side of every EEXIT. */
 void record_exit(struct thread* thread, uint64_t ocall, uint64_t arguments, uint64_t target) {
+    if (ticks() - thread->lent_at > tsc_khz) /* at most once a millisecond */
+        lend_unbooked(thread);
     uint64_t began = ticks(), price = profile.transition + thread->surcharge;
     bool is_ocall = target != thread->return_address;
     if (!begin(thread))
@@ -148,12 +182,12 @@ void record_tick(const ucontext_t* context, bool in_transition) {
         return;
     bool held_up = ticks() - thread->paid_at < 3 * trap_ticks;
     bool paying = held_up || in_transition;
-    record_thread_ends(thread);
+    note_cpu_time(thread);
     if (!paying && begin(thread)) {
         if (thread_inside())
             owner_of_interrupt(thread, context);
         if (thread->unbooked > 0)
-            book(thread, thread_inside() ? CHARGE_INSIDE : CHARGE_HOST, 0, thread->unbooked);
+            book_sample(thread, thread_inside() ? CHARGE_INSIDE : CHARGE_HOST);
         end(thread);
     }
 }

@@ -3,7 +3,7 @@
  * counts has a file named `recording`; otherwise these functions record nothing.
  *
  * Prices are booked exactly, where they are paid. The rest of a thread's CPU time goes to wherever
- * its next timer tick finds it.
+ * its next timer tick finds it or, if no tick follows, to where the last one found it.
  */
 #pragma once
 

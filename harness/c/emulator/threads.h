@@ -31,6 +31,8 @@ struct thread {
     bool recording;
     uint64_t seen_ns, share, debt, paid_at;
     int64_t unbooked;
+    uint32_t last_sample;   /* This entry got the latest sample on this TCS, */
+    uint64_t lent, lent_at; /* and holds `lent` of the unbooked time since the tick `lent_at`. */
     struct owner owner;
 };
 
