@@ -54,7 +54,7 @@ class RpcWatch:
         self._uses: dict[Path, _ThreadUse] = {}
 
     def _read(self) -> dict[Path, _ThreadUse]:
-        uses = {}
+        uses: dict[Path, _ThreadUse] = {}
         for member in self._members():
             with suppress(OSError):
                 # Linux lists threads from the oldest on, and Gramine starts its RPC threads first.
