@@ -4,8 +4,13 @@ from pathlib import Path
 
 from exitcost.workloads.model import Server, Workload
 
-PACKAGES = "duckdb, fastapi, uvicorn, pandas, scikit-learn, polars, flask and matplotlib"
+PACKAGES = "numpy, duckdb, fastapi, uvicorn, pandas, scikit-learn, polars, flask and matplotlib"
 
+_NUMPY = """
+import numpy
+a = numpy.arange(90000).reshape(300, 300)
+print((a @ a).sum())
+"""
 _DUCKDB = """
 import duckdb
 print(duckdb.sql('''
@@ -50,7 +55,7 @@ def plot():
 
 app.run(host="127.0.0.1", port=int(sys.argv[1]), threaded=False)
 """
-_COMMANDS = {"DuckDB": _DUCKDB, "Polars": _POLARS}
+_COMMANDS = {"NumPy": _NUMPY, "DuckDB": _DUCKDB, "Polars": _POLARS}
 _SERVERS = {"FastAPI, pandas, scikit-learn": _FASTAPI, "Flask, Matplotlib": _FLASK}
 LARGE_PROGRAMS = _COMMANDS | _SERVERS
 _REQUEST = "curl -fsS --noproxy '*' http://127.0.0.1:{port}/"

@@ -39,7 +39,6 @@ FILES = {
     "count.sh": '#!/bin/sh\nn=0\nwhile [ $n -lt 20000 ]; do n=$((n + 1)); done\necho "$n $1"\n',
     "words.py": f"#!/usr/bin/env {PYTHON}\nimport collections, json\n"
     "print(json.dumps(collections.Counter(open('words.txt').read().split()).most_common(3)))\n",
-    "matrix.py": "import numpy\na = numpy.arange(90000).reshape(300, 300)\nprint((a @ a).sum())\n",
     "child.py": "import subprocess\nprint(subprocess.check_output(['/bin/echo', 'child']))\n",
     "rows.sql": "create table t(a); with recursive n(i) as (select 1 union all select i + 1 from n "
     "limit 200000) insert into t select i from n; create index i on t(a); select sum(a) from t;\n",
@@ -64,7 +63,6 @@ BUILDS = {
 COMMANDS = {
     "sh script": ["./count.sh", "it's {{ done }}"],
     "Python script": ["./words.py"],
-    "Python, numpy": [PYTHON, "matrix.py"],
     "Python, subprocess": [PYTHON, "child.py"],
     "SQLite": ["sqlite3", "rows.db", ".read rows.sql"],
     "xz, 2 threads": ["xz", "-1", "-T2", "--block-size=1M", "-c", "words.txt"],
@@ -147,7 +145,8 @@ def _workload(name: str, python: Path) -> Workload:
         capture(["sh", "-c", BUILDS[name][1]], cwd=Path.cwd())
     if not shutil.which(COMMANDS[name][0]):
         raise ExitcostError("not installed")
-    return command_workload(COMMANDS[name])
+    # A program that fails early would pass for one that is easy to estimate.
+    return command_workload(COMMANDS[name]).model_copy(update={"exit_code": 0})
 
 
 def _measure(bench: Bench, variant: Variant, rounds: int) -> EmulatedRuns:
