@@ -96,7 +96,8 @@ class Exporter:
             moved[str(files.folder)] = str(self._store)
         for old, new in moved.items():
             text = text.replace(toml_value(old)[1:-1], toml_value(new)[1:-1])
-        if fast_load.HELPER in text:
+        # A production template is no TOML yet, and its folder's Makefile takes these steps.
+        if fast_load.HELPER in text and "\n{% macro " not in text:
             script = copied_to(self._folder)(fast_load.SCRIPT)
             steps = fast_load.export_steps(text, script, f"{self._store}.key")
             text += "\n" + "".join(f"# {comment(line)}\n" for line in steps)

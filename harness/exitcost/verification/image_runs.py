@@ -105,10 +105,10 @@ class ImageRuns(ProgramRuns):
                 directory=Path(program.enclave_work),
             )
             execution = self._run(launch, folder)
-            files, kept = {}, self.new_folder()
-            for path in {path for area in program.data for path in files_in(Path(area))}:
-                if stamp(path) != before.get(path):
-                    files[str(path)] = Path(shutil.copyfile(path, kept / str(len(files))))
+            files, kept = dict[str, Path](), self.new_folder()
+            for result in {file for area in program.data for file in files_in(Path(area))}:
+                if stamp(result) != before.get(result):
+                    files[str(result)] = Path(shutil.copyfile(result, kept / str(len(files))))
         return execution, self._output(execution, files)
 
     def in_container(self, copy: FolderCopy) -> Execution:

@@ -55,7 +55,7 @@ def forbidden(copy: FolderCopy, variables: Mapping[str, str]) -> Forbidden:
             pieces |= dict.fromkeys(_key_pieces(Path(path).read_bytes()), what)
     trusted = copy.manifest().entries("sgx.trusted_files")
     public = {entry.get("sha256") for entry in trusted if isinstance(entry, Mapping)}
-    files = {}
+    files: dict[str, str] = {}
     for setting in ("INPUT", "PRIVATE"):
         if folder := copy.setting(setting):
             hashes = set(map(sha256_of, files_in(copy.path / folder)))
