@@ -157,6 +157,7 @@ def _measure(work: Path, name: str) -> tuple[list[str], float]:
     assert share
     counts = [f"{len(copy.manifest().entries('sgx.trusted_files')):,}" for copy in copies]
     times = [significant(median(each)) for each in (traced, whole)]
+    print(f"{work.name}: {name} took {' s and '.join(times)} s.", file=sys.stderr)
     return [name, *counts, *times, ratio(share.value, share.interval)], share.value
 
 
@@ -165,7 +166,7 @@ def main() -> None:
     build_images(images, names)
     headings = ["Image", "files, traced>", "files, whole>"]
     headings += ["traced (s), emulated>", "whole (s), emulated>", "ratio [95%]>"]
-    for work, edmm in ((images / "with-edmm", True), (images / "without-edmm", False)):
+    for work, edmm in ((images / "without-edmm", False), (images / "with-edmm", True)):
         work.mkdir(exist_ok=True)
         for name in names:
             _prepare(work, images / f"{name}.tar", edmm=edmm)
