@@ -18,18 +18,23 @@ from hypothesis import strategies as st
 from exitcost.core.failure import Refused
 from exitcost.core.settings import Settings
 from exitcost.errors import ExitcostError
+from exitcost.experiments.opening import open_bench
+from exitcost.experiments.shipping import exporter
 from exitcost.manifests import fast_load
 from exitcost.manifests.fast_load_pack import CHUNK, encrypt_copy, plain_index
 from exitcost.manifests.risks import risks
 from exitcost.manifests.source import Protection
 from exitcost.model.costs import Part
+from exitcost.options import Options
 from exitcost.support.elf import linked_libraries
 from exitcost.support.sizes import MIB
 from exitcost.support.text import flatten
-from exitcost.tracing.footprint import Footprint
+from exitcost.tracing.footprint import Activity, FileUse, Footprint
 from exitcost.tuning.load_moves import load_moves
 from exitcost.tuning.move import Subject
 from exitcost.user_manifests.fast_files import fast_files
+from exitcost.user_manifests.source import UserManifest
+from exitcost.workloads.model import Workload
 from helpers import ROOT, exitcost, rows_by_mode, write
 from records import runs, summaries
 
@@ -309,6 +314,19 @@ def test_a_users_manifest_keeps_trusting_the_rest_of_a_folder():
     assert fast_load.without_trust(trusted, Path.cwd(), files) == rest
 
 
+def test_files_that_a_setting_adds_to_a_users_manifest_count_as_trusted():
+    library = os.path.realpath(write("libbig.so", "code"))
+    text = 'libos.entrypoint = "/bin/true"\nsgx.trusted_files = ["file:/bin/true"]\n'
+    traced = Footprint(read={library}, whole=Activity(files={library: FileUse()}))
+    manifest = UserManifest.load(write("a.manifest", text), {}, [], None).for_footprint(traced)
+    mount = {"path": "/more/libbig.so", "uri": f"file:{library}"}
+    added = Settings({"fs.mounts": [mount], "sgx.trusted_files": [f"file:{library}"]})
+    assert library in manifest.protection(added, traced).trusted
+    served = tomllib.loads(manifest.text(added | {"fast_load": [library]}))
+    assert "/more/libbig.so" in served["loader"]["env"]["FAST_LOAD_FILES"].split(":")
+    assert f"file:{library}" not in served["sgx"]["trusted_files"]
+
+
 def test_an_estimate_is_refused_in_words():
     write("in", "1\n")
     options = ("--mode", "sgx", "--sgx", "estimate", "--runs", "1", "--set", "fast_load=in")
@@ -365,3 +383,15 @@ def test_a_production_folder_takes_new_input_and_passes_verify(storage):
     if storage == "trusted":
         verified = exitcost("verify", "--json", "ship").stdout
         assert "refused a copy whose chunks were changed" in verified
+
+
+@pytest.mark.gramine
+@pytest.mark.views
+@pytest.mark.needs("make", "openssl")
+def test_a_production_template_is_exported_with_the_setting():
+    write("in", "text\n")
+    workload = Workload(name="cat", command=["cat", "in"], directory=Path.cwd())
+    with open_bench(workload, Options(Path("out"), sgx="emulator"), production=True) as bench:
+        settings = bench.launcher.base | {"fast_load": ["in"]}
+        text = exporter(bench, Path("out"), "tuned").text(settings, for_production=True)
+    assert fast_load.HELPER in text

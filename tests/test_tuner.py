@@ -393,7 +393,7 @@ def test_tuning_that_is_short_of_time_still_keeps_every_plain_gain():
         return size / (3 if STDIO in settings else 1) / (1.3 if TRIM in settings else 1)
 
     result = ScriptedBench(seconds).tune(runs=None, budget=230, large_folders=("/usr/lib",))
-    assert [set(item.settings) for item in result.recommendations] == [{STDIO, SIZE}]
+    assert [set(item.settings) for item in result.recommendations] == [{STDIO, SIZE, TRIM}]
     assert result.speedup == pytest.approx(6, rel=0.01) and result.untried == [{TRIM: True}]
 
 
@@ -439,3 +439,14 @@ def test_server_gets_a_smaller_enclave_for_its_start_unless_the_load_suffers(loa
         assert tuning_verdict(result).startswith("Tuning makes it start 5.")
         assert "faster, emulated (icelake)." in tuning_verdict(result)
         assert recommendations_table(result).cells[0][1].endswith("at start-up")
+
+
+def test_move_that_was_tried_in_a_smaller_enclave_is_proven_in_that_enclave():
+    def seconds(settings, _):
+        if settings[SIZE] == "1G":
+            return 9.0 if STDIO in settings else 3.0
+        return 1.0 if STDIO in settings else 2.0
+
+    bench = ScriptedBench(seconds)
+    assert bench.tune(runs=None).speedup == pytest.approx(3, rel=0.02)
+    assert not [s for _, _, s in bench.times if s.get(SIZE) == "1G" and STDIO in s]

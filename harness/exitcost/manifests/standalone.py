@@ -79,7 +79,7 @@ class Exporter:
             if stat.S_ISREG(status.st_mode):
                 _rename_within(path, scratch, str(self._work))
 
-    def text(self, settings: Settings) -> str:
+    def text(self, settings: Settings, *, for_production: bool = False) -> str:
         """Return the manifest, with the steps that encrypt its input in comments at the end.
 
         exitcost encrypts no input itself, or the program would go on reading that one unnoticed.
@@ -96,8 +96,7 @@ class Exporter:
             moved[str(files.folder)] = str(self._store)
         for old, new in moved.items():
             text = text.replace(toml_value(old)[1:-1], toml_value(new)[1:-1])
-        # A production template is no TOML yet, and its folder's Makefile takes these steps.
-        if fast_load.HELPER in text and "\n{% macro " not in text:
+        if fast_load.HELPER in text and not for_production:  # whose Makefile takes these steps
             script = copied_to(self._folder)(fast_load.SCRIPT)
             steps = fast_load.export_steps(text, script, f"{self._store}.key")
             text += "\n" + "".join(f"# {comment(line)}\n" for line in steps)

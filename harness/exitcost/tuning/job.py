@@ -126,7 +126,8 @@ class TuneJob(BaseModel):
                 bench.launcher.settings(Variant(Mode.SGX, s)) for s in (self.settings, tuned)
             )
             export = exporter(bench, folder, "tuned")
-            before, after = export.text(old), export.text(new)
+            shipping = bool(self.production)
+            before, after = (export.text(each, for_production=shipping) for each in (old, new))
             if not self.production:
                 public = ShareableTemplates(bench.program.redactor, bench.program.staged.variables)
                 shared = SharedManifests(public.template(before), public.template(after))

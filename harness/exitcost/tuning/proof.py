@@ -19,7 +19,7 @@ from exitcost.tuning.trials import Trials
 
 _PROOF_SHARE = 0.8
 """Steps are added to a proof while its fewest rounds fit in this share of the time left."""
-_SLOW_TO_PARSE = 1.2
+_BASE_GAIN = 1.2
 _LOST = 1.25
 """If dropping the unproven steps costs this factor, the others needed them."""
 
@@ -51,9 +51,7 @@ class Proof:
         if pair[1:] and too_many(found):
             both = Step(together([step.move for step in pair]), pair[0].before, pair[-1].after)
             found = [both, *(step for step in found if step not in pair)]
-        steps = sorted(
-            found, key=lambda s: (not self._trials.may_apply(s.move), not _makes_room(s), -s.gain)
-        )
+        steps = sorted(found, key=lambda s: (not self._trials.may_apply(s.move), _rank(s), -s.gain))
         while steps[1:] and too_many(steps):
             last = steps.pop()
             if last.trend == Trend.PLAINLY_FASTER and self._trials.may_apply(last.move):
@@ -178,9 +176,16 @@ def _best_so_far(parts: Sequence[Tuning], wholes: Sequence[Tuning]) -> Tuning | 
     return best
 
 
-def _makes_room(step: Step) -> bool:
-    """A list of files that is slow to parse may not fit a smaller enclave either."""
-    return step.move.group == TRIM_GROUP and step.gain > _SLOW_TO_PARSE
+def _rank(step: Step) -> int:
+    """Put first a trimmed list and then a size that clearly gain, as the rest were tried on them.
+
+    A list of files that is slow to parse may not fit a smaller enclave, and a move such as
+    preheating may be far slower in a larger one.
+    """
+    early = (TRIM_GROUP, SIZE_GROUP)
+    if step.move.group in early and step.gain > _BASE_GAIN:
+        return early.index(step.move.group)
+    return len(early)
 
 
 def _worth_more_runs(step: Step, in_manifest: bool, after_probe: bool) -> bool:

@@ -139,7 +139,8 @@ class Search:
         savings = [move.expected_saving(share) for move in later]
         for move in self._in_order(moves, share):
             better = [saving for saving in savings if saving > move.expected_saving(share)]
-            if len(kept) + len(better) + 1 <= room:
+            # Only a profile shows the time for reading a manifest, and there may be none.
+            if move.group == TRIM_GROUP or len(kept) + len(better) + 1 <= room:
                 kept.append(move)
             else:
                 self._trials.untried.append(move)

@@ -182,6 +182,10 @@ class UserManifest:
         plan = self.hardening
         return EncryptedFiles(self.staged, self.gramine, plan.written, plan.areas, plan.folders)
 
+    def _entries(self, key: str, settings: Settings) -> list[Any]:
+        """Return the manifest's own entries of a list, and then those that the settings add."""
+        return [*self._flat.get(key, []), *settings.entries(key)]
+
     def protection(self, settings: Settings, footprint: Footprint) -> Protection:
         """Tell which of the traced files it trusts and which it encrypts."""
 
@@ -190,7 +194,7 @@ class UserManifest:
             paths = map(Path, footprint.whole.files)
             return {str(p) for p in paths if listed & set(map(str, [p, *p.parents]))}
 
-        trusted = among(self._flat.get("sgx.trusted_files", []))
+        trusted = among(self._entries("sgx.trusted_files", settings))
         trusted |= {path for path in footprint.whole.files if "/libc.so" in path}
         encrypted = among(
             [m for m in self._flat.get("fs.mounts", []) if m.get("type") == "encrypted"]
@@ -243,6 +247,10 @@ class UserManifest:
         env: dict[str, object] = {"LD_PRELOAD": theirs}
         place = copied_to(export_to)
         ours = additions(settings, self.directory, self.footprint, self.gramine, env, place)
+        for key in ("fs.mounts", "sgx.trusted_files"):  # first, as fast_load looks in them
+            if key in changes:
+                put(table, key, self._entries(key, settings))
+                del changes[key]
         fast = fast_files(settings, table, self.directory, self.footprint)
         env = {**self.variables, **{k.removeprefix(keys.ENV): v for k, v in changes.items()}}
         ours = ours.plus(
