@@ -394,7 +394,7 @@ def test_tuning_that_is_short_of_time_still_keeps_every_plain_gain():
 
     result = ScriptedBench(seconds).tune(runs=None, budget=230, large_folders=("/usr/lib",))
     assert [set(item.settings) for item in result.recommendations] == [{STDIO, SIZE, TRIM}]
-    assert result.speedup == pytest.approx(6, rel=0.01) and result.untried == [{TRIM: True}]
+    assert result.speedup == pytest.approx(7.8, rel=0.01) and not result.untried
 
 
 def scattered(dice):
@@ -450,3 +450,14 @@ def test_move_that_was_tried_in_a_smaller_enclave_is_proven_in_that_enclave():
     bench = ScriptedBench(seconds)
     assert bench.tune(runs=None).speedup == pytest.approx(3, rel=0.02)
     assert not [s for _, _, s in bench.times if s.get(SIZE) == "1G" and STDIO in s]
+
+
+def test_moves_are_tried_on_top_of_a_plain_gain_that_would_hide_them():
+    def seconds(settings, _):
+        return (0.6 if STDIO in settings else 30) + (0 if EDMM in settings else 0.3)
+
+    bench = ScriptedBench(seconds)
+    bench.parts = {Part.NATIVE: 0.5, Part.TRANSITIONS: 27, Part.STARTUP: 2.8}
+    result = bench.tune(start="32M", runs=None)
+    assert result.settings.keys() >= {STDIO, EDMM}
+    assert [s for _, _, s in bench.times if EDMM in s and STDIO not in s] == []

@@ -37,7 +37,7 @@ class Proof:
         return proof_s + more_s <= _PROOF_SHARE * self._budget.left_s()
 
     def _affordable(self, found: list[Step]) -> list[Step]:
-        """Return the steps that there is time to confirm, with the largest gain first.
+        """Return the steps that there is time to confirm, with the smallest gain last.
 
         Dropping a step from the end then needs no new rounds. A move that may not be applied gets
         only the time that is left over. Plain gains are joined into one step rather than dropped,
@@ -51,7 +51,7 @@ class Proof:
         if pair[1:] and too_many(found):
             both = Step(together([step.move for step in pair]), pair[0].before, pair[-1].after)
             found = [both, *(step for step in found if step not in pair)]
-        steps = sorted(found, key=lambda s: (not self._trials.may_apply(s.move), _rank(s), -s.gain))
+        steps = sorted(found, key=lambda s: (not self._trials.may_apply(s.move), *_rank(s)))
         while steps[1:] and too_many(steps):
             last = steps.pop()
             if last.trend == Trend.PLAINLY_FASTER and self._trials.may_apply(last.move):
@@ -176,16 +176,16 @@ def _best_so_far(parts: Sequence[Tuning], wholes: Sequence[Tuning]) -> Tuning | 
     return best
 
 
-def _rank(step: Step) -> int:
-    """Put first a trimmed list and then a size that clearly gain, as the rest were tried on them.
+def _rank(step: Step) -> tuple[int, float]:
+    """Put first, in the order of the search, the steps that the others were tried on top of.
 
     A list of files that is slow to parse may not fit a smaller enclave, and a move such as
-    preheating may be far slower in a larger one.
+    preheating may be far slower in a larger one. The rest follow with the largest gain first.
     """
-    early = (TRIM_GROUP, SIZE_GROUP)
-    if step.move.group in early and step.gain > _BASE_GAIN:
-        return early.index(step.move.group)
-    return len(early)
+    is_base = step.move.group in (TRIM_GROUP, SIZE_GROUP) and step.gain > _BASE_GAIN
+    if is_base or step.trend == Trend.PLAINLY_FASTER:
+        return 0, 0
+    return 1, -step.gain
 
 
 def _worth_more_runs(step: Step, in_manifest: bool, after_probe: bool) -> bool:

@@ -146,6 +146,18 @@ class Search:
                 self._trials.untried.append(move)
         return kept
 
+    def _plain_gain(self, start: Settings, row: Summary, moves: Sequence[Move]) -> Step | None:
+        """Try the first move, and return its step if the others should be tried on top of it.
+
+        Their trials are then shorter, and a gain that was lost in the longer run stands out.
+        """
+        if not (moves and self._trials.may_apply(moves[0])):
+            return None
+        if any(other.group == moves[0].group for other in moves[1:]):
+            return None  # one of those may be better still
+        steps = self._try_in_turn(start, row, moves[:1])
+        return next((step for step in steps if step.trend == Trend.PLAINLY_FASTER), None)
+
     def _may_join(self, step: Step) -> bool:
         return self._budget.is_timed and _is_small(step) and self._trials.may_apply(step.move)
 
@@ -169,9 +181,17 @@ class Search:
             early += self._search(start, rows[1], self._early_moves(moves, rows, subject))
             start = self._trials.settings_after(early)
             rows = self._diagnose(start, rows, profile=False)
-        if early and self._moves_left(rows[1]) > 2 * _FEWEST_MOVES:
-            rows = self._diagnose(start, rows, profile=True)
-        later = self._search(start, rows[1], self._later_moves(rows, subject))
+        while True:
+            if early and self._moves_left(rows[1]) > 2 * _FEWEST_MOVES:
+                rows = self._diagnose(start, rows, profile=True)
+            groups = {step.move.group for step in early}
+            moves = [move for move in self._later_moves(rows, subject) if move.group not in groups]
+            if not (step := self._plain_gain(start, rows[1], moves)):
+                break
+            early.append(step)
+            start = self._trials.settings_after(early)
+            rows = self._diagnose(start, rows, profile=False)
+        later = self._search(start, rows[1], moves)
         early = self._sound(early)
         found = early + sorted(later, key=_is_disputed)
         if self._budget.is_timed:
