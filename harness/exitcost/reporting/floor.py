@@ -21,7 +21,7 @@ def floor_lines(tuning: TuningRecord) -> list[str]:
     tried = "that there was time for" if tuning.untried else "that exitcost knows"
     lines = [
         f"The floor is {ratio(floor.slowdown, ends)} the native time, {floor.basis}. "
-        f"No safe change {tried} removes these parts of what SGX adds:"
+        f"No safe change {tried} was shown to remove these parts of what SGX adds:"
     ]
     for cost in floor.costs:
         lines.append(f"{cost.share:.0%} is {PREDICTED_PARTS[cost.part]}: {cost.reason}.")

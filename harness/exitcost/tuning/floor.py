@@ -14,7 +14,7 @@ _FIXED_REASONS = {
     Part.LIBRARY_OS: "Gramine handles every system call itself, and clears all that is mapped",
     Part.PAGING: "the first use of each page of memory leaves the enclave",
     Part.MANIFEST: "every process parses the entry of each trusted file",
-    Part.PROGRAM: "the program's own code finds colder caches after each exit",
+    Part.PROGRAM: "its own code may take another path, or find colder caches after each exit",
     Part.STORE_BYPASS: "the CPU turns this optimisation off in every enclave",
     Part.MEMORY_ENCRYPTION: "the CPU decrypts whatever it does not find in its caches",
 }
@@ -38,7 +38,7 @@ def _files(row: Summary) -> str:
     if row.facts.encrypted_bytes >= MIB:
         return (
             f"Gramine encrypts or decrypts {row.facts.encrypted_bytes // MIB:,} MB of files in "
-            "pieces of 4 KB; only unprotected storage avoids that"
+            "pieces of 4 KB; for those that are written, only unprotected storage avoids that"
         )
     return "each process hashes the programs, libraries and trusted inputs that it opens"
 
