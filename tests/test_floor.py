@@ -72,6 +72,8 @@ def test_floor_is_told_unless_tuning_removed_half_of_what_sgx_adds(before, lines
     assert len(floor_lines(tuning)) == lines
     if lines:
         assert floor_lines(tuning)[0].startswith("The floor is 3.00x the native time, emulated")
+        hurried = tuning.model_copy(update={"untried": [Settings({"stdio_buffer": "4K"})]})
+        assert "floor" not in floor_lines(hurried)[0]
 
 
 @pytest.mark.parametrize(("moved_s", "share"), [(None, 1), (1.0, 0.8), (9.0, 1)])

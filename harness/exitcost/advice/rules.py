@@ -359,6 +359,8 @@ def trusted_files(case: AdviceInput) -> Finding | None:
     if share < 0.3 or not case.matters(Part.FILES):
         return None
     more = "Leave out of the files what the program does not need."
+    if case.takes_settings and not facts.server and keys.FAST_LOAD not in settings:
+        more += " For a large input, --set fast_load=FILE checks it several times as fast."
     if settings.storage == Storage.TRUSTED and not settings.encrypts and case.takes_settings:
         more += " Or compare --storage encrypted, which decrypts only what is read."
     sign = f"Gramine hashes {case.volume(size)}"

@@ -18,11 +18,15 @@ def floor_lines(tuning: TuningRecord) -> list[str]:
     if not (floor and floor.costs) or _won_most(tuning):
         return []
     ends = floor.range if floor.range and not too_wide(floor.range) else None
-    tried = "that there was time for" if tuning.untried else "that exitcost knows"
-    lines = [
-        f"The floor is {ratio(floor.slowdown, ends)} the native time, {floor.basis}. "
-        f"No safe change {tried} was shown to remove these parts of what SGX adds:"
-    ]
+    figure = f"{ratio(floor.slowdown, ends)} the native time, {floor.basis}"
+    if tuning.untried:
+        opening = f"The changes that there was no time for may get below {figure}. What is left is:"
+    else:
+        opening = (
+            f"The floor is {figure}. No safe change was shown to remove these parts of what SGX "
+            "adds:"
+        )
+    lines = [opening]
     for cost in floor.costs:
         lines.append(f"{cost.share:.0%} is {PREDICTED_PARTS[cost.part]}: {cost.reason}.")
     return lines
