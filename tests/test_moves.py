@@ -189,3 +189,10 @@ def test_reading_ahead_is_for_one_process_that_polls_and_reads_in_pieces(more, f
     native, sgx = summaries(runs("native", [1.0]), runs("sgx", [2.0]))
     moves = other_moves(sgx, [native, sgx], Subject(traced, 32 * MIB, can_preload=True))
     assert any("socket_read_ahead" in move.settings for move in moves) == offered
+
+
+def test_room_for_a_helper_does_not_undo_the_size_that_one_arena_allows():
+    threaded = subject(memory=300 * MIB, held=300 * MIB, arenas=1, threads=3)
+    small = Settings({"sgx.enclave_size": "512M"})
+    assert threaded.room_for(MIB, small) == {"sgx.enclave_size": "1G"}
+    assert threaded.room_for(MIB, small | {"loader.env.MALLOC_ARENA_MAX": "1"}) == {}
