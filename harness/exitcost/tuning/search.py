@@ -177,8 +177,8 @@ class Search:
         start, early = self._trials.base, list[Step]()
         rows = self._diagnose(start, [self._native, self._baseline], profile=True)
         # These two come first, since all other moves are tried on top of them.
-        for moves in (trim_moves(subject), size_moves(self._baseline, subject)):
-            early += self._search(start, rows[1], self._early_moves(moves, rows, subject))
+        for first in (trim_moves(subject), size_moves(self._baseline, subject)):
+            early += self._search(start, rows[1], self._early_moves(first, rows, subject))
             start = self._trials.settings_after(early)
             rows = self._diagnose(start, rows, profile=False)
         while True:
