@@ -102,8 +102,9 @@ def breakdown(row: Summary, rows: Sequence[Summary]) -> Parts | None:
     native_s, facts = natives[0].cost_s, row.facts.for_requests(row.counted_requests)
     software = _software_costs(row)
     software[Part.FILES] -= overlapped_seconds(facts, natives[0].busy_cores) / counted_requests(row)
-    # gramine-direct measures the sum of two modelled parts. An estimate's time is made of those.
-    if direct and direct.cost_s and not row.estimate:
+    # gramine-direct measures the sum of two modelled parts. An estimate's time is made of those,
+    # but one that was stored before the hashing was refitted keeps the breakdown that it had.
+    if direct and direct.cost_s and not (row.estimate and facts.hashing_refitted):
         gap = max(0.0, direct.cost_s - native_s)
         unseen = 0 if row.tools.direct_hashes_files else _hashing_s(facts) / counted_requests(row)
         seen = min(software[Part.FILES] - unseen, gap)

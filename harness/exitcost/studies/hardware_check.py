@@ -64,9 +64,7 @@ def trials(machine: MachineProfile) -> list[CheckProgram]:
         loops("Histogram loop", "histogram", {}, n=200, mb=8),
         loops(f"Random reads of {mb} MB", "random-read", {}, n=20_000_000, mb=mb),
         CheckProgram("Redis", "redis", {"requests": 10_000}, weight=2),
-        CheckProgram(
-            "nginx, 10 KB trusted file", "nginx", {"seconds": 1, "connections": 50}, weight=2
-        ),
+        CheckProgram("nginx, 10 KB trusted file", "nginx", {"connections": 50}, weight=2),
     ]
     if machine.edmm:
         chosen.append(loops("Scans of 32 MB, EDMM", "scan", {EDMM: True}, n=50, mb=32))
