@@ -116,6 +116,8 @@ def test_the_command_that_ctrl_c_prints_resumes_the_tuning(path_without):
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | env,
+        # A shell makes the commands that it starts in the background ignore Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
     def proof(folder):

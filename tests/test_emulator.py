@@ -117,6 +117,7 @@ def test_parts_depend_on_each_other_one_way():
 )
 def test_programs_build_without_warnings(source):
     options = ["-O2", "-D_GNU_SOURCE", "-fopenmp", *enclave.WARNINGS, "-c"]
+    options.append(f"-I{ROOT}/harness/c/enclave/fastload")
     done = subprocess.run(["cc", *options, source], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 

@@ -2,7 +2,9 @@
  * Reads the file "big" in the way that its argument names, and writes what it got. With no
  * argument it tries every way that should work, and prints a checksum for each.
  */
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE
+#endif
 #include <assert.h>
 #include <dirent.h>
 #include <dlfcn.h>

@@ -72,7 +72,7 @@ static int step(const char* word, char* argument) {
     if (!strcmp(word, "folder"))
         return getcwd(folder, sizeof folder) && !strcmp(folder, argument);
     if (!strcmp(word, "user"))
-        return getuid() == atoi(argument) && getgid() == atoi(expected);
+        return (int)getuid() == atoi(argument) && (int)getgid() == atoi(expected);
     if (!strcmp(word, "append"))
         return append(argument);
     if (!strcmp(word, "locked"))
