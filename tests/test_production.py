@@ -144,7 +144,8 @@ def test_variables_and_private_files_reach_the_program_and_not_the_host(cache):
         "manifest", write("w.toml", SECRETS), "--production", "--sgx", "estimate", env=env
     )
     assert "Confirmed under gramine-direct" in done.stderr and "FROM_FILE=... make" in done.stdout
-    assert b"marker" not in contents(cache) and not list(cache.rglob("variables.env"))
+    assert not re.search(rb"marker(-[a-z]{2}|\nTZ)", contents(cache))  # Python has the bare word
+    assert not list(cache.rglob("variables.env"))
     os.chdir("w-production")
     assert "FROM_FILE is not set" in shell("make -s try", code=2, **env).stderr
     tried = shell("make -s try FROM_FILE=other", **env).stdout
