@@ -124,7 +124,7 @@ def test_the_command_that_ctrl_c_prints_resumes_the_tuning(path_without):
         lines = (run for run in stored(folder) if run["stage"].startswith("confirm"))
         return [run["round"] for run in lines if (run["mode"], run["kind"]) == ("native", "run")]
 
-    out = eventually(lambda: next(Path().glob("results/*"), None), 200)
+    out = eventually(lambda: next(Path().glob("results/sleep-*"), None), 200)
     eventually(lambda: len(proof(out)) >= 2, 200)
     child.send_signal(signal.SIGINT)
     said = child.communicate()[1].partition("Next, to resume the tuning:\n")[2]
